@@ -1,0 +1,5 @@
+import sys
+
+from gpukiln.cli import main
+
+sys.exit(main())

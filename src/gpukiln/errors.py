@@ -1,0 +1,94 @@
+"""Every error that gpukiln reports. Stages raise them; only the front prints them and picks the exit status."""
+
+import errno
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+class KilnError(Exception):
+    """Something failed. `message` names the cause and `fix` the remedy."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+class UsageError(KilnError):
+    """Bad input or usage: the user has something to change."""
+
+    exit_status = 2
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in a file. Lines and columns count from 1; line 0 stands for the whole file."""
+
+    file: str
+    message: str
+    fix: str = ""
+    line: int = 0
+    column: int = 1
+    width: int = 1
+    source: str = ""
+    label: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+        lines = [f"{place}: error: {self.message}"]
+        if self.source:
+            number = str(self.line)
+            marks = " " * (self.column - 1) + "^" * self.width
+            lines += [f"  {number} | {self.source}", f"  {' ' * len(number)} | {marks} {self.label}".rstrip()]
+        if self.fix:
+            lines.append(f"  fix: {self.fix}")
+        return "\n".join(lines)
+
+
+class MatrixError(UsageError):
+    """All the mistakes found in one pass over a matrix."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("\n\n".join(map(str, problems)))
+        self.problems = tuple(problems)
+
+
+class CommandError(KilnError):
+    """A program that gpukiln started failed, or could not start."""
+
+    def __init__(self, message: str, output: str = "", fix: str = "") -> None:
+        super().__init__(message, fix)
+        self.output = output
+
+
+class NetworkError(KilnError):
+    """Something had to be fetched and could not be."""
+
+
+class UnavailableError(KilnError):
+    """A cell needs an optional input that is not at hand."""
+
+
+class Cancelled(BaseException):
+    """The user interrupted the run. Like KeyboardInterrupt, but raised in worker threads."""
+
+
+def disk_full(where: object) -> KilnError:
+    return KilnError(
+        f"the disk is full at {where}",
+        "free some space (gpukiln cache --prune 5GB), or set GPUKILN_HOME and --out to a larger disk",
+    )
+
+
+def explain(error: OSError) -> KilnError:
+    """Turn an error from the operating system into one with a remedy."""
+    where = error.filename or "the place being written"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return disk_full(where)
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return UsageError(f"{where}: {error.strerror}", "change its permissions, or choose another place")
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST):
+        return UsageError(f"{where}: {error.strerror}", "check the path")
+    return KilnError(str(error))

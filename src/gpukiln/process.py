@@ -1,0 +1,121 @@
+"""The one gateway for subprocesses: an argument list, an explicit environment, and no shell."""
+
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpukiln.errors import Cancelled, CommandError
+
+Args = Sequence[str | os.PathLike[str]]
+
+_GRACE_SECONDS = 3
+_children: set[subprocess.Popen[bytes]] = set()
+_cancelled = threading.Event()
+
+
+@dataclass(frozen=True)
+class Result:
+    returncode: int
+    stdout: str
+    stderr: str = ""
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
+
+def run(
+    args: Args,
+    *,
+    env: Mapping[str, str],
+    cwd: Path | None = None,
+    log: Path | None = None,
+    stdin: str = "",
+    timeout: float | None = None,
+    check: bool = True,
+) -> Result:
+    """Run a program to its end. With `log`, both its streams are appended there and come back as `stdout`."""
+    argv = [os.fspath(arg) for arg in args]
+    with ExitStack() as stack:
+        sink, start = subprocess.PIPE, 0
+        if log:
+            file = stack.enter_context(log.open("ab", buffering=0))
+            file.write(os.fsencode(f"$ {shlex.join(argv)}\n"))
+            sink, start = file.fileno(), file.tell()
+        child = stack.enter_context(_started(argv, env, cwd, sink))
+        try:
+            out, err = child.communicate(stdin.encode(), timeout)
+        except subprocess.TimeoutExpired:
+            raise CommandError(f"{Path(argv[0]).name} did not finish in {timeout:g} s") from None
+    raise_if_cancelled()
+    if log:
+        with log.open("rb") as written:
+            written.seek(start)
+            out, err = written.read(), b""
+    result = Result(child.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+    if check and result.returncode:
+        tail = "\n".join(result.output.strip().splitlines()[-12:])
+        raise CommandError(f"{Path(argv[0]).name} exited with status {result.returncode}\n{tail}", result.output)
+    return result
+
+
+@contextmanager
+def _started(argv: list[str], env: Mapping[str, str], cwd: Path | None, sink: int) -> Iterator[subprocess.Popen[bytes]]:
+    """A child in a process group of its own, which ends with the block however that ends."""
+    raise_if_cancelled()
+    try:
+        child = subprocess.Popen(
+            argv, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=sink, stderr=sink, start_new_session=True
+        )
+    except OSError as error:
+        raise CommandError(f"cannot start {argv[0]}: {error.strerror}") from None
+    _children.add(child)
+    try:
+        raise_if_cancelled()
+        yield child
+    finally:
+        if child.poll() is None:
+            _stop(child)
+        _children.discard(child)
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    if os.name != "posix":
+        child.kill()
+        return
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(child.pid, signal.SIGTERM)
+        child.wait(_GRACE_SECONDS)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+
+
+def raise_if_cancelled() -> None:
+    """Let a worker thread notice Ctrl-C. The main thread is exempt, so that it can clean up."""
+    if _cancelled.is_set() and threading.current_thread() is not threading.main_thread():
+        raise Cancelled
+
+
+def in_parallel(jobs: Sequence[Callable[[], object]], workers: int) -> None:
+    """Run `jobs` on threads. On Ctrl-C or an exception, stop every child and wait for the threads to unwind."""
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+
+    pool = ThreadPoolExecutor(max(1, workers))
+    try:
+        for future in as_completed([pool.submit(job) for job in jobs]):
+            future.result()
+    except BaseException:
+        _cancelled.set()
+        for child in list(_children):
+            _stop(child)
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+        _cancelled.clear()
