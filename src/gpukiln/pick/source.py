@@ -1,0 +1,120 @@
+"""Where wheels are picked from: a dist folder, or the address at which one was published."""
+
+import base64
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote, unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpukiln import manifest
+from gpukiln.errors import NetworkError, UsageError
+from gpukiln.manifest import Artifact
+from gpukiln.pick import siblings
+
+_LARGEST_ANSWER = 256_000_000
+_INSIDE = re.compile(r"(/simple(/cu\d[^/]*(/[^/]+)?)?|/manifest\.json)?(/index\.html|/)?$")
+
+
+@dataclass(frozen=True)
+class Source:
+    url: str  # without a final slash
+    folder: Path | None
+    artifacts: tuple[Artifact, ...]
+
+    @classmethod
+    def open(cls, place: str) -> Self:
+        """Read the manifest at `place`, which may also be the manifest itself or a pip index beside it."""
+        parts = urlsplit(place.strip())
+        if parts.scheme in ("http", "https"):
+            url = parts._replace(path=_INSIDE.sub("", parts.path, count=1), query="", fragment="").geturl()
+            text = _download(f"{url}/{manifest.FILE_NAME}")
+            if text is None:
+                raise UsageError(f"{_public(url)} has no {manifest.FILE_NAME}", "name the place that was published to")
+            return cls(url, None, manifest.loads(text, f"{_public(url)}/{manifest.FILE_NAME}").artifacts)
+        if "://" in place and parts.scheme != "file":
+            raise UsageError(
+                f"pip cannot install from {place}", "give a folder, or the https:// address that serves it"
+            )
+        folder = Path(unquote(parts.path) if parts.scheme == "file" else place).expanduser().resolve()
+        if not (folder / manifest.FILE_NAME).is_file():
+            folder = Path(_INSIDE.sub("", folder.as_posix(), count=1) or folder)
+        return cls(folder.as_uri(), folder, manifest.read(folder).artifacts)
+
+    def wheels(self, wanted: Requirement) -> list[Artifact]:
+        """The wheels that go by this name: the distribution's, with or without its variant suffix, or the matrix's."""
+        wheels = [each for each in self.artifacts if each.format == "wheel"]
+        name = canonicalize_name(wanted.name)
+        named = [each for each in wheels if name in _names(each)]
+        named = named or [each for each in wheels if canonicalize_name(each.package) == name]
+        if not named:
+            have = ", ".join(sorted({each.name for each in wheels}))
+            fix = f"choose one of {have}" if have else "build it with wheel among the matrix's formats"
+            raise UsageError(f"{self.folder or _public(self.url)} has no wheel of {wanted.name}", fix)
+        return named
+
+    def locate(self, artifact: Artifact) -> str:
+        return str(self.folder / artifact.path) if self.folder else self._address(artifact)
+
+    def lacks(self, artifact: Artifact) -> bool:
+        """Whether the file is known to be missing."""
+        return self.folder is not None and not (self.folder / artifact.path).is_file()
+
+    def install_line(self, artifact: Artifact, python: str, extras: Sequence[str] = ()) -> str:
+        """A pip command that pins the file, and the other members that it needs, by address and hash."""
+
+        def needs(member: Artifact) -> list[Requirement]:
+            return siblings.requirements(self._metadata(member), python, extras if member is artifact else ())
+
+        others = [each for each in self.artifacts if each.package != artifact.package and not self.lacks(each)]
+        members = siblings.with_siblings(artifact, others, python, needs) if others else [artifact]
+        names = [artifact.name + (f"[{','.join(extras)}]" if extras else ""), *(each.name for each in members[1:])]
+        pins = [
+            f"{name} @ {self._address(each)}#sha256={each.sha256}" for name, each in zip(names, members, strict=True)
+        ]
+        return shlex.join(["pip", "install", *pins])
+
+    def _address(self, artifact: Artifact) -> str:
+        return f"{self.url}/{quote(artifact.path)}"
+
+    def _metadata(self, artifact: Artifact) -> bytes:
+        if self.folder:
+            return siblings.wheel_metadata(self.folder / artifact.path)
+        return _download(f"{self._address(artifact)}.metadata") or b""
+
+
+def _names(artifact: Artifact) -> tuple[str, str]:
+    name = canonicalize_name(artifact.name)
+    return name, re.sub(r"-cu\d\d(-torch\d+)?(-ncclstatic)?$", "", name)
+
+
+def _public(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url)
+
+
+def _download(url: str) -> bytes | None:
+    """The body at `url`, or None if there is no such file."""
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    parts, fix = urlsplit(url), "check the address and your network"
+    request = Request(_public(url), headers={"User-Agent": "gpukiln"})
+    if parts.username:
+        secret = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    try:
+        with urlopen(request, timeout=30) as answer:
+            body: bytes = answer.read(_LARGEST_ANSWER + 1)
+    except (OSError, HTTPException, ValueError) as error:
+        if isinstance(error, HTTPError) and error.code == 404:
+            return None
+        raise NetworkError(f"cannot fetch {_public(url)}: {getattr(error, 'reason', error)}", fix) from None
+    if len(body) > _LARGEST_ANSWER:
+        raise UsageError(f"{_public(url)} is over {_LARGEST_ANSWER // 1_000_000} MB", fix)
+    return body
