@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from gpukiln.errors import Cancelled, CommandError
 
 Args = Sequence[str | os.PathLike[str]]
+T = TypeVar("T")
 
 _GRACE_SECONDS = 3
 _children: set[subprocess.Popen[bytes]] = set()
@@ -103,19 +105,28 @@ def raise_if_cancelled() -> None:
         raise Cancelled
 
 
-def in_parallel(jobs: Sequence[Callable[[], object]], workers: int) -> None:
-    """Run `jobs` on threads. On Ctrl-C or an exception, stop every child and wait for the threads to unwind."""
+def in_parallel(jobs: Sequence[Callable[[], T]], workers: int) -> list[T]:
+    """Run `jobs` on threads and return their results in order.
+
+    After an exception no further job starts. In the main thread that, or Ctrl-C, also stops every child.
+    """
     from concurrent.futures import ThreadPoolExecutor, as_completed
 
+    in_main = threading.current_thread() is threading.main_thread()
     pool = ThreadPoolExecutor(max(1, workers))
     try:
-        for future in as_completed([pool.submit(job) for job in jobs]):
+        futures = [pool.submit(job) for job in jobs]
+        for future in as_completed(futures):
             future.result()
     except BaseException:
-        _cancelled.set()
-        for child in list(_children):
-            _stop(child)
+        pool.shutdown(wait=False, cancel_futures=True)
+        if in_main:
+            _cancelled.set()
+            for child in list(_children):
+                _stop(child)
         raise
     finally:
-        pool.shutdown(cancel_futures=True)
-        _cancelled.clear()
+        pool.shutdown()
+        if in_main:
+            _cancelled.clear()
+    return [future.result() for future in futures]

@@ -40,7 +40,7 @@ class Settings:
         )
 
     def host_env(self, *prefixes: str) -> dict[str, str]:
-        """An environment for a tool on the host: paths, proxies, certificates, and variables that start with `prefixes`."""
+        """An environment for a tool on the host: paths, proxies, certificates, and names with these `prefixes`."""
         kept = {
             name: value
             for name, value in self.environ.items()

@@ -24,7 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Terminal(Reporter):
-    """Results go to standard output and progress to standard error. With `as_json`, only `document` reaches the former."""
+    """Results go to standard output, progress to standard error. With `as_json`, all but `document` is progress."""
 
     def __init__(self, environ: Mapping[str, str], *, as_json: bool = False) -> None:
         self.as_json = as_json

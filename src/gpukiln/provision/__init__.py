@@ -1,0 +1,1 @@
+"""Fetching locked packages and installing them into environments under GPUKILN_HOME."""
