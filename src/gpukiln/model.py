@@ -15,6 +15,11 @@ Naming = Literal["local", "suffix"]
 Pairs = tuple[tuple[str, str], ...]
 
 DEFAULT_EPOCH = 315619200  # 1980-01-02, which a zip file can hold in every time zone
+AUDIT_RULES = (
+    *("sm-missing", "sm-unexpected", "no-ptx", "driver-bundled", "rpath-leak", "glibc-too-new", "library-undeclared"),
+    *("library-unreachable", "cuda-mixed", "nccl-linkage", "nccl-exported", "abi-mismatch", "record-mismatch"),
+    "too-large",
+)
 
 
 @dataclass(frozen=True)
@@ -144,8 +149,12 @@ class Runner:
 
 @dataclass(frozen=True)
 class Exclusion:
+    """A cell that is not built or, with `part`, one that is built without some Pythons, formats or SMs."""
+
     id: str
     reason: str
+    cell: Cell | None = None  # as it would have been
+    part: str = ""
 
 
 @dataclass(frozen=True)

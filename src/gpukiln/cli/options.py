@@ -1,0 +1,69 @@
+"""The options of every command that reads the matrix: -f and the selectors."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from gpukiln.errors import UsageError
+from gpukiln.matrix import Selection, load, select, versions
+from gpukiln.matrix.reader import Invalid
+from gpukiln.model import Matrix
+
+T = TypeVar("T")
+
+_SELECTORS = (
+    ("--package", "NAME", "a key under packages"),
+    ("--cuda", "VERSION", "12 or 12.9; a second --cuda narrows the first"),
+    ("--python", "X.Y", "cells that serve this Python"),
+    ("--nccl", "LINKAGE", "shared (with the cells that have no NCCL), static or none"),
+    ("--format", "FORMAT", "wheel or conda"),
+    ("--only", "ID-GLOB", "cells whose id matches, as in 'demo-cu129-*'"),
+)
+
+
+def add_matrix_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f", "--file", type=Path, default=Path("matrix.yaml"), help="the matrix (default: matrix.yaml)"
+    )
+    group = parser.add_argument_group(
+        "selectors", "Each can be repeated, and takes several values with commas between."
+    )
+    for name, metavar, text in _SELECTORS:
+        group.add_argument(name, action="append", default=[], metavar=metavar, help=text)
+
+
+def selection(args: argparse.Namespace) -> Selection:
+    return Selection(
+        packages=_values("--package", args.package, str),
+        cuda=tuple(_values("--cuda", [given], versions.parse_cuda_pattern) for given in args.cuda),
+        pythons=_values("--python", args.python, versions.parse_python),
+        nccl=_values("--nccl", args.nccl, versions.parse_any_linkage),
+        formats=_values("--format", args.format, versions.parse_format),
+        only=_values("--only", args.only, str),
+    )
+
+
+def matrix_file(args: argparse.Namespace) -> Path:
+    """The file that -f names; a folder stands for the matrix.yaml in it."""
+    path: Path = args.file
+    return path / "matrix.yaml" if path.is_dir() else path
+
+
+def load_matrix(args: argparse.Namespace) -> tuple[Matrix, Matrix]:
+    """The whole matrix, and the selected part of it."""
+    whole = load(matrix_file(args))
+    return whole, select(whole, selection(args))
+
+
+def _values(option: str, given: list[str], parse: Callable[[str], T]) -> tuple[T, ...]:
+    values = []
+    for text in given:
+        words = text.replace(",", " ").split()
+        if not words:
+            raise UsageError(f"{option} is empty", "give it a value, or leave it out")
+        try:
+            values += [parse(word) for word in words]
+        except Invalid as error:
+            raise UsageError(f"{option} {text} matches no cell: {error.message}", error.fix) from None
+    return tuple(dict.fromkeys(values))
