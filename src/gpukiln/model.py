@@ -148,6 +148,23 @@ class Runner:
 
 
 @dataclass(frozen=True)
+class CiSettings:
+    """How the GitHub Actions workflows run. Paths are relative to the matrix."""
+
+    branch: str = "main"
+    repository: str | None = None  # owner/name
+    runs_on: tuple[str, ...] = ()  # the labels of the runners that build; empty: GitHub's own
+    minutes: int = 120
+    install: str | None = None  # a pip requirement; None: this release of gpukiln
+    nox: str | None = None  # a script of the repository that runs nox, in place of `install`
+    sessions: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()  # a change here touches every package
+    release: str | None = None  # destinations
+    nightly: str | None = None
+    allow_untested: bool = False
+
+
+@dataclass(frozen=True)
 class Exclusion:
     """A cell that is not built or, with `part`, one that is built without some Pythons, formats or SMs."""
 
@@ -169,6 +186,7 @@ class Matrix:
     image: str | None = None
     static_nccl: tuple[tuple[str, tuple[NcclSource, ...]], ...] = ()  # by full CUDA version, in order of preference
     runners: tuple[Runner, ...] = ()
+    ci: CiSettings = CiSettings()
 
     @property
     def root(self) -> Path:
