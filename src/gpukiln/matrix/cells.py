@@ -31,6 +31,7 @@ class Entry:
         """CUDAs, groups of Pythons, PyTorches and linkages. A stand-in for a broken axis lets the other checks run."""
         package, axes = self.package, self.axes
         pythons = axes.python or versions.PYTHONS[:1]
+        groups: list[tuple[str, ...]]
         if package.abi == "cpython":
             groups = [(python,) for python in pythons]
         elif package.abi == "abi3":

@@ -79,7 +79,7 @@ def _check_names(matrix: Matrix, selection: Selection) -> None:
 
 def _offer(cells: Iterable[Cell]) -> str:
     cells = list(cells)
-    axes = {
+    axes: dict[str, Iterable[str]] = {
         "--cuda": sorted({cell.cuda for cell in cells}, key=facts.version_key),
         "--python": sorted({python for cell in cells for python in cell.pythons}, key=PYTHONS.index),
         "--nccl": sorted({cell.nccl for cell in cells}),
