@@ -81,6 +81,7 @@ LIBRARIES: tuple[Library, ...] = tuple(
     for key, row in rows.items()
     if key.isdigit()
 )
+DRIVER_LIBRARIES: tuple[str, ...] = tuple(_raw["driver"]["libraries"])
 ZSTD_DRIVER: str = _raw["fatbin"]["zstd_driver"]
 DEFAULT_PLATFORM = "linux-x86_64"
 

@@ -1,0 +1,43 @@
+"""The audit rules. Each is a pure function from an artifact's contents and its maker's promises to findings."""
+
+import dataclasses
+from fnmatch import fnmatchcase
+
+from gpukiln.audit.contents import Contents, Expectation
+from gpukiln.audit.rules import libraries, package, runtime, targets
+from gpukiln.manifest import Finding
+
+RULES = {
+    "sm-missing": targets.sm_missing,
+    "sm-unexpected": targets.sm_unexpected,
+    "no-ptx": targets.no_ptx,
+    "driver-bundled": libraries.driver_bundled,
+    "rpath-leak": libraries.rpath_leak,
+    "glibc-too-new": package.glibc_too_new,
+    "library-undeclared": libraries.library_undeclared,
+    "library-unreachable": libraries.library_unreachable,
+    "cuda-mixed": runtime.cuda_mixed,
+    "nccl-linkage": runtime.nccl_linkage,
+    "nccl-exported": runtime.nccl_exported,
+    "abi-mismatch": package.abi_mismatch,
+    "record-mismatch": package.record_mismatch,
+    "too-large": package.too_large,
+}
+
+
+def judge(contents: Contents, expect: Expectation) -> tuple[Finding, ...]:
+    """Apply every rule and then the waivers. Errors come first."""
+    findings = (
+        Finding(name, "error" if fault.is_error else "warning", fault.file, fault.message, fault.fix)
+        for name, rule in RULES.items()
+        for fault in rule(contents, expect)
+    )
+    waived = dict.fromkeys(_waived(finding, expect) for finding in findings)
+    return tuple(sorted(waived, key=lambda finding: finding.severity))
+
+
+def _waived(finding: Finding, expect: Expectation) -> Finding:
+    for waiver in expect.waivers:
+        if waiver.rule == finding.rule and fnmatchcase(finding.file, waiver.file):
+            return dataclasses.replace(finding, severity="warning", waived=waiver.reason)
+    return finding
