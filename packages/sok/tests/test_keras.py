@@ -14,6 +14,12 @@ IDS = np.array([[BIG, 5, 0], [5, 0, 0]])
 TARGETS = np.float32([[1], [3]])
 
 
+@pytest.fixture(autouse=True)
+def whole_ids():
+    if hasattr(keras.config, "set_x64_mode"):
+        keras.config.set_x64_mode("explicit_x64")
+
+
 def model_with(place, optimizer=None, **options):
     layer = Embedding(1, optimizer or sok.SGD(0.5), padding_id=0, init_scale=0, device=place.device, **options)
     model = keras.Sequential([keras.Input((3,), dtype="int64"), layer])
@@ -58,3 +64,9 @@ def test_a_saved_model_holds_the_table(place, tmp_path):
 def test_float_ids_are_refused():
     with pytest.raises(TypeError, match="ids must be integers"):
         Embedding(1, device="cpu")(keras.Input((3,)))
+
+
+def test_a_keras_that_truncates_ids_is_refused(monkeypatch):
+    monkeypatch.setattr(keras.config, "x64_mode", lambda: "off", raising=False)
+    with pytest.raises(RuntimeError, match="set_x64_mode"):
+        Embedding(1, device="cpu")

@@ -43,8 +43,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if keras.backend.backend() not in ("tensorflow", "torch"):
-            raise RuntimeError(f"sok.keras cannot run on {keras.backend.backend()}: set KERAS_BACKEND to tensorflow")
+        _check_keras()
         if combiner not in ("sum", "mean"):
             raise ValueError(f'combiner must be "sum" or "mean", not {combiner!r}')
         self.table = Table(dim, optimizer, seed=seed, init_scale=init_scale, device=device)
@@ -116,6 +115,16 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
     def _backward(self, ids: NDArray[np.int64], grad: NDArray[np.float32]) -> NDArray[np.float32]:
         self.table.backward(*self._ragged(ids), self._place(grad), combiner=self.combiner)
         return np.zeros((), np.float32)
+
+
+def _check_keras() -> None:
+    if keras.backend.backend() not in ("tensorflow", "torch"):
+        raise RuntimeError(f"sok.keras cannot run on {keras.backend.backend()}: set KERAS_BACKEND to tensorflow")
+    if hasattr(keras.config, "x64_mode") and keras.config.x64_mode() == "off":
+        raise RuntimeError(
+            "Keras would cut ids to 32 bits before this layer sees them, and distinct ids would share a row: "
+            'call keras.config.set_x64_mode("explicit_x64") first'
+        )
 
 
 def _on_host(function: Callable[..., NDArray[np.float32]], shape: tuple[int | None, ...], *tensors: Any) -> Any:
