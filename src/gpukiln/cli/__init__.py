@@ -27,6 +27,7 @@ COMMANDS = {
     "publish": "add dist to a folder, a bucket or an index",
     "report": "write the HTML report",
     "cache": "show and prune the cache",
+    "completion": "print the completion script for bash, zsh or fish",
 }
 
 _EXAMPLES = """examples:

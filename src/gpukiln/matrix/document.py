@@ -151,6 +151,8 @@ def _refuse_syntax(source: Source, error: yaml.MarkedYAMLError) -> NoReturn:
         text = source.line(place.line)
         if tab := re.match(r"[ -]*\t", text):
             source.refuse(Place(place.line, tab.end()), "a tab cannot indent YAML", "indent with spaces")
+        if text.startswith("```"):
+            source.refuse(place, "a Markdown fence is not YAML", "remove the lines that start with ```")
         if space := re.search("[\xa0\u2000-\u200b\u202f\u3000]", text):
             message = f"the special space U+{ord(space[0]):04X} is not a space to YAML"
             source.refuse(Place(place.line, space.start() + 1), message, "replace each with an ordinary space")

@@ -1,13 +1,16 @@
 """The top level of a matrix, and the order in which it is read."""
 
+import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
 from gpukiln.matrix import document
 from gpukiln.matrix.axes import AXIS_KEYS, REQUIRED, Axes, read_axes
 from gpukiln.matrix.cells import Entry, Planner
+from gpukiln.matrix.ci import read_ci
 from gpukiln.matrix.document import Map, Node, Scalar
 from gpukiln.matrix.env import EnvRenderer
 from gpukiln.matrix.excludes import Excludes
@@ -29,12 +32,26 @@ TOP_KEYS = (
     "image",
     "static_nccl",
     "runners",
+    "ci",
 )
 
 _EPOCHS = range(315532800, 4354819199)  # 1980 to 2107, the dates that a zip file can hold
 _image = matching(r"\w[\w.:/@-]*", "a container image", "write it as registry/name:tag")
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many objects and frees few, so looking for garbage meanwhile only takes time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def load(path: Path) -> Matrix:
     """Read a matrix file and multiply out its cells. Raises MatrixError with every mistake in it."""
     reader = Reader(Source(path))
@@ -57,6 +74,7 @@ def load(path: Path) -> Matrix:
         image=reader.value(fields.get("image"), "image", _image),
         static_nccl=read_static_nccl(reader, fields.get("static_nccl"), {cell.cuda for cell in cells}),
         runners=read_runners(reader, fields.get("runners")),
+        ci=read_ci(reader, fields.get("ci")),
     )
     if matrix.naming == "suffix":
         _check_suffixes(reader, fields["naming"], cells)

@@ -186,6 +186,8 @@ def _key_fix(key: str, keys: Collection[str]) -> str:
 
 
 def _split(scalar: Scalar) -> list[Scalar]:
+    if _WORD.fullmatch(scalar.text):
+        return [scalar]
     words = list(_WORD.finditer(re.sub(r"\s*\+\s*(?=[Pp])", "+", scalar.text)))
     if len(words) < 2:
         return [Scalar(scalar.line, scalar.column, scalar.width, words[0][0] if words else "")]
