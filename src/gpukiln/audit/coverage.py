@@ -30,6 +30,6 @@ def way(targets: Targets, gpu: int) -> Way:
 
 
 def way_of_all(binaries: Iterable[Binary], gpu: int) -> Way:
-    """The worst way among the libraries. Static NCCL is judged apart, so that neither part hides a hole in the other."""
+    """The worst way among the libraries. Static NCCL counts apart, so that neither part hides a hole in the other."""
     parts = [groups for binary in binaries for groups in (binary.elf.code.own, binary.elf.code.nccl) if groups]
     return max((way(fatbin.union(groups), gpu) for groups in parts), key=_BEST_FIRST.index, default="no")

@@ -19,7 +19,7 @@ NCCL_SYMBOL = re.compile(r"p?nccl[A-Z]")
 NCCL_SONAME = re.compile(r"libnccl(-[0-9a-f]{6,})*\.so")
 
 _NCCL_API = rb"nccl(?:GetVersion|GetUniqueId|CommInitRank|AllReduce)"
-_NCCL_KERNELS = re.compile(rb"(?:\.text\.|\.entry )(?:_Z\d+)?nccl[A-Z]|\doneRankReduceI")
+_NCCL_KERNELS = re.compile(rb"(?:\.text\.|\.entry )(?:_Z\d+)?nccl[A-Z]|\d(?:oneRankReduceI|ncclDiag)")
 _STRING_LOOK = 64 << 20  # beyond this, read-only data is weights and kernels, not names
 
 
@@ -31,7 +31,7 @@ class Elf(Dynamic):
     mapped_size: int = 0
     code: fatbin.DeviceCode = fatbin.DeviceCode()  # noqa: RUF009 (it is frozen)
     holds_nccl: bool = False  # NCCL's own code is in this file
-    opens_nccl: bool = False  # it names libnccl for dlopen
+    opens_nccl: bool = False  # it names NCCL's functions for dlsym
 
     @property
     def targets(self) -> Targets:
@@ -103,11 +103,11 @@ def parse(file: ElfFile, prefixes: tuple[bytes, ...] = (b"",)) -> Elf:
     dynamic = file.dynamic((*prefixes, b"nccl", b"pnccl"))
     strings = file.sections(".rodata") if file.has_sections else [file.span]
     names = _find(strings, rb"nccl(?:\w{0,12}Kernel|\.so|GetUniqueId\0|CommInitRank\0)")
-    opens = b"nccl.so" in names and any(name.endswith(b"\0") for name in names)
+    opens = len({b"ncclGetUniqueId\0", b"ncclCommInitRank\0", b"nccl.so"} & names) > 1
     local = {name.decode() for name in _find(file.sections(".strtab"), _NCCL_API + rb"(?=\0)")}
     exported = any(re.fullmatch(_NCCL_API, name.encode()) for name in dynamic.exports)
-    defines = exported or (bool(local - dynamic.imports) and not opens)
-    suspect = defines or any(name.endswith(b"Kernel") for name in names)
+    defines = exported or (bool(local - dynamic.imports) and b"nccl.so" not in names)  # else a shim around dlopen
+    suspect = (defines or any(name.endswith(b"Kernel") for name in names)) and not NCCL_SONAME.match(dynamic.soname or "")
     code = fatbin.read_device_code(file, _NCCL_KERNELS if suspect else None)
     return Elf(
         **vars(dynamic),

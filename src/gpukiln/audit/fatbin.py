@@ -124,7 +124,7 @@ def archive_targets(path: Path) -> Targets:
     try:
         with path.open("rb") as file:
             objects = (ElfFile(each) for each in _archive_members(Span.of(file)) if each.head(4) == ELF_MAGIC)
-            found = [union(code.own) for code in map(read_device_code, objects) if code.own]
+            found = [union(groups) for groups in map(_compiled_for, objects) if groups]
     except ValueError as error:
         raise UsageError(f"{path} cannot be read as a static library: {error}", "fetch it again") from None
     every = union(found)
@@ -147,6 +147,11 @@ def containers(section: Span) -> Iterator[list[Entry]]:
             at += len(start) - len(start.lstrip(b"\0"))
         else:
             raise ValueError(f"its fatbin section holds something else at offset {at}")
+
+
+def _compiled_for(elf: ElfFile) -> list[Targets]:
+    """A relocatable object may be empty for some SMs, by #if __CUDA_ARCH__, and still have been compiled for them."""
+    return [_targets(each) for loadable, each in _all_containers(elf) if loadable and any(map(Entry.has_code, each))]
 
 
 def _all_containers(elf: ElfFile) -> Iterator[tuple[bool, list[Entry]]]:

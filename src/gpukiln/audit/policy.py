@@ -77,5 +77,4 @@ def _rows(family: str) -> list[dict[str, Any]]:
     if not spec or not spec.origin:
         raise KilnError("auditwheel is not installed", "install gpukiln again, with its dependencies")
     rows = json.loads((Path(spec.origin).parent / "policy" / f"{family}-policy.json").read_bytes())
-    rows = sorted((row for row in rows if row["name"] != "linux"), key=lambda row: _glibc(row["name"]))
-    return rows
+    return sorted((row for row in rows if row["name"] != "linux"), key=lambda row: _glibc(row["name"]))

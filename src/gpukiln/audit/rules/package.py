@@ -105,6 +105,6 @@ def _wrong_python(contents: Contents, expect: Expectation) -> Iterator[Fault]:
             if not stable and claim.rstrip("m") not in builds:
                 name = min(builds.values())
                 message = f"{name} loads only in {listed(builds)}, but the artifact's ABI is {claim}"
-                fix = "build the module for that ABI (for abi3: Py_LIMITED_API and the suffix .abi3.so), or correct the tag"
+                fix = "build it for that ABI (abi3 takes Py_LIMITED_API and the suffix .abi3.so), or correct the tag"
                 several = len(builds) > 1 and claim in ("abi3", "none")
                 yield Fault(name, message, fix, is_error=expect.promised or not several)
