@@ -75,6 +75,13 @@ def test_each_runner_keeps_its_own_logs_and_a_failure_is_not_hidden(a, b, out):
     }
 
 
+def test_a_result_takes_the_place_of_not_run(a, b, out):
+    record_run(a, None, "not run")
+    record_run(b, 90)
+    merge([a, b], out)
+    assert [(run.sm, run.status) for run in only(out).tests] == [(90, "passed")]
+
+
 def test_merging_again_in_any_order_changes_nothing(tmp_path, a, b, out):
     record_run(a, 80)
     record_run(b, 90)

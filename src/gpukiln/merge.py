@@ -118,10 +118,12 @@ def _artifacts(inputs: Mapping[Path, Manifest], layout: _Layout) -> tuple[Artifa
 
 
 def _join(first: Artifact, second: Artifact) -> Artifact:
-    """Two records of the same bytes. Bad news from either survives."""
+    """Two records of the same bytes. Bad news from either survives, and "not run" stands only where nothing ran."""
+    runs = dict.fromkeys(first.tests + second.tests)
+    ran = {(run.python, run.device, run.sha256) for run in runs if run.status != "not run"}
     return replace(
         second if first.audit.ok and not second.audit.ok else first,
-        tests=tuple(dict.fromkeys(first.tests + second.tests)),
+        tests=tuple(run for run in runs if run.status != "not run" or (run.python, run.device, run.sha256) not in ran),
         untested=first.untested or second.untested,
         yanked=second.yanked if first.yanked is None else first.yanked,
     )
