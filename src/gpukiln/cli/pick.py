@@ -29,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", help="the distribution or its key in the matrix; [extras] and ==version may follow")
     add("--from", dest="source", metavar="DIR|URL", default="dist", help="a dist folder or its published address")
-    driver = _shaped(r"\d{3,4}(\.\d+){0,2}", "a driver version, such as 580 or 550.54.14; nvidia-smi shows it")
-    add("--driver", metavar="V", type=driver, help="the NVIDIA driver's version (default: this machine's)")
-    add("--sm", metavar="N", type=_sms, help="the GPU's SM, such as 90 or 8.6; several with commas")
+    add_gpu_arguments(parser)
     add("--python", metavar="X.Y|PATH", help="a Python version, or an interpreter to look at (default: this one)")
     add("--glibc", metavar="X.Y", type=_shaped(r"2\.\d+", "a glibc version, such as 2.35"), help="the glibc version")
     torch = _shaped(r"none|\d+\.\d+(\.\w+)*(\+cpu|\+cu\d{2,3})?", "a PyTorch version, such as 2.11+cu130, or none")
@@ -39,9 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="print only the install line")
 
 
+def add_gpu_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that describe a GPU and a driver other than this machine's."""
+    driver = _shaped(r"\d{3,4}(\.\d+){0,2}", "a driver version, such as 580 or 550.54.14; nvidia-smi shows it")
+    parser.add_argument("--driver", metavar="V", type=driver, help="the NVIDIA driver's version (default: this one's)")
+    parser.add_argument("--sm", metavar="N", type=_sms, help="the GPU's SM, such as 90 or 8.6; several with commas")
+
+
 def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:
     wanted = _requirement(args.name)
-    source = Source.open(args.source)
+    source = Source.open(args.source, settings)
     wheels = source.wheels(wanted)
     by_version = args.python is None or re.fullmatch(r"\d\.\d+(\.\d+)?t?", args.python)
     interpreter = python.running() if by_version else python.named(args.python, settings)
@@ -52,7 +57,7 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     barred += [(each, f"it is not {wanted.specifier}") for each in present if not _allows(wanted, each)]
     decision = rules.decide([each for each in present if _allows(wanted, each)], host)
     choice, rejected = decision.choice, [*decision.rejected, *barred]
-    command = source.install_line(choice, host.python, sorted(wanted.extras)) if choice else None
+    command = source.install_line(choice, host, sorted(wanted.extras)) if choice else None
     if command and not by_version:
         command = f"{shlex.quote(str(interpreter.executable))} -m {command}"
 

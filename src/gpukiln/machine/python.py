@@ -37,8 +37,8 @@ class Interpreter:
         """What is installed, by canonical name. As for `import`, the first on the path wins."""
         found: dict[str, metadata.Distribution] = {}
         for distribution in metadata.distributions(path=list(self.paths)):
-            if name := re.search(r"^Name: *(\S+)", _read(distribution, "METADATA"), re.MULTILINE):
-                found.setdefault(canonicalize_name(name[1]), distribution)
+            if name := _first(r"^Name: *(\S+)", read(distribution, "METADATA") or read(distribution, "PKG-INFO")):
+                found.setdefault(canonicalize_name(name), distribution)
         return found
 
     def torch(self) -> Torch | None:
@@ -48,7 +48,7 @@ class Interpreter:
         else:
             text = ""
         installed = next(iter(metadata.distributions(name="torch", path=list(self.paths))), None)
-        described = _read(installed, "METADATA") if installed else ""
+        described = read(installed, "METADATA") if installed else ""
         release = _first(r"^__version__\b.*= *['\"](\d+\.\d+)", text) or _first(r"^Version: *(\d+\.\d+)", described)
         cuda = (
             _first(r"^cuda\b.*= *['\"](\d+)", text)
@@ -86,7 +86,8 @@ def _first(pattern: str, text: str) -> str | None:
     return match[1] if match else None
 
 
-def _read(distribution: metadata.Distribution, name: str) -> str:
+def read(distribution: metadata.Distribution, name: str) -> str:
+    """One of a distribution's metadata files; empty if it is missing or damaged."""
     try:
         return distribution.read_text(name) or ""
     except UnicodeDecodeError:

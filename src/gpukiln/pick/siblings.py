@@ -1,37 +1,45 @@
-"""Members that depend on each other must come from the same dist: an index may hold a stranger of that name."""
+"""What has to be installed with an artifact, and must not be left to an index.
+
+Another member comes from the same dist, as an index may hold a stranger of its name. PyTorch keeps to the CUDA major.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from email import message_from_bytes
-from pathlib import Path
-from zipfile import BadZipFile, ZipFile
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpukiln import facts
 from gpukiln.errors import UsageError
 from gpukiln.manifest import Artifact
 from gpukiln.pick.rules import python_objection
 
 
-def wheel_metadata(wheel: Path) -> bytes:
-    try:
-        with ZipFile(wheel) as archive:
-            names = (name for name in archive.namelist() if name.count("/") == 1)
-            return archive.read(next(name for name in names if name.endswith(".dist-info/METADATA")))
-    except (BadZipFile, StopIteration):
-        raise UsageError(f"{wheel} is not a whole wheel", "copy it again, or run gpukiln build") from None
-
-
-def requirements(metadata: bytes, python: str, extras: Iterable[str] = ()) -> list[Requirement]:
+def requirements(metadata: bytes, python: str, extras: Sequence[str] = ()) -> list[Requirement]:
     """What a wheel with this METADATA needs on `python`, with `extras`."""
-    number = python.rstrip("t")
-    marks = [{"python_version": number, "python_full_version": f"{number}.0", "extra": each} for each in ("", *extras)]
     try:
         listed = [Requirement(line) for line in message_from_bytes(metadata).get_all("Requires-Dist", [])]
     except InvalidRequirement as error:
         raise UsageError(f"a wheel has a bad requirement: {error}", "mend the project's dependencies") from None
-    return [each for each in listed if not each.marker or any(map(each.marker.evaluate, marks))]
+    return [each for each in listed if applies(each, python, extras)]
+
+
+def applies(requirement: Requirement, python: str, extras: Sequence[str] = ()) -> bool:
+    number = python.rstrip("t")
+    marks = [{"python_version": number, "python_full_version": f"{number}.0", "extra": each} for each in ("", *extras)]
+    return not requirement.marker or any(map(requirement.marker.evaluate, marks))
+
+
+def torch_bounds(needed: Iterable[Requirement], cuda: str) -> list[str]:
+    """If PyTorch is needed, a requirement that keeps it to this CUDA major, which the index's newest may not be for."""
+    wanted = [each.specifier for each in needed if canonicalize_name(each.name) == "torch"]
+    releases = sorted(facts.TORCHES, key=facts.version_key)
+    fitting = [each for each in releases if facts.major_of(facts.TORCHES[each].pypi) == facts.major_of(cuda)]
+    if not wanted or not any(all(bound.contains(f"{each}.0") for bound in wanted) for each in fitting):
+        return []
+    later = releases[releases.index(fitting[-1]) + 1 :]
+    return [f"torch<{later[0]}" if later else f"torch>={fitting[0]}"]
 
 
 def with_siblings(

@@ -1,10 +1,10 @@
 """Where wheels are picked from: a dist folder, or the address at which one was published."""
 
-import base64
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote, urlsplit
@@ -14,10 +14,13 @@ from packaging.utils import canonicalize_name
 
 from gpukiln import manifest
 from gpukiln.errors import NetworkError, UsageError
+from gpukiln.index import metadata
 from gpukiln.manifest import Artifact
 from gpukiln.pick import siblings
+from gpukiln.pick.rules import Host
+from gpukiln.provision import download
+from gpukiln.settings import Settings
 
-_LARGEST_ANSWER = 256_000_000
 _INSIDE = re.compile(r"(/simple(/cu\d[^/]*(/[^/]+)?)?|/manifest\.json)?(/index\.html|/)?$")
 
 
@@ -26,17 +29,18 @@ class Source:
     url: str  # without a final slash
     folder: Path | None
     artifacts: tuple[Artifact, ...]
+    settings: Settings
 
     @classmethod
-    def open(cls, place: str) -> Self:
+    def open(cls, place: str, settings: Settings) -> Self:
         """Read the manifest at `place`, which may also be the manifest itself or a pip index beside it."""
         parts = urlsplit(place.strip())
         if parts.scheme in ("http", "https"):
             url = parts._replace(path=_INSIDE.sub("", parts.path, count=1), query="", fragment="").geturl()
-            text = _download(f"{url}/{manifest.FILE_NAME}")
+            text = _download(f"{url}/{manifest.FILE_NAME}", settings)
             if text is None:
                 raise UsageError(f"{_public(url)} has no {manifest.FILE_NAME}", "name the place that was published to")
-            return cls(url, None, manifest.loads(text, f"{_public(url)}/{manifest.FILE_NAME}").artifacts)
+            return cls(url, None, manifest.loads(text, f"{_public(url)}/{manifest.FILE_NAME}").artifacts, settings)
         if "://" in place and parts.scheme != "file":
             raise UsageError(
                 f"pip cannot install from {place}", "give a folder, or the https:// address that serves it"
@@ -44,7 +48,7 @@ class Source:
         folder = Path(unquote(parts.path) if parts.scheme == "file" else place).expanduser().resolve()
         if not (folder / manifest.FILE_NAME).is_file():
             folder = Path(_INSIDE.sub("", folder.as_posix(), count=1) or folder)
-        return cls(folder.as_uri(), folder, manifest.read(folder).artifacts)
+        return cls(folder.as_uri(), folder, manifest.read(folder).artifacts, settings)
 
     def wheels(self, wanted: Requirement) -> list[Artifact]:
         """The wheels that go by this name: the distribution's, with or without its variant suffix, or the matrix's."""
@@ -65,18 +69,19 @@ class Source:
         """Whether the file is known to be missing."""
         return self.folder is not None and not (self.folder / artifact.path).is_file()
 
-    def install_line(self, artifact: Artifact, python: str, extras: Sequence[str] = ()) -> str:
+    def install_line(self, artifact: Artifact, host: Host, extras: Sequence[str] = ()) -> str:
         """A pip command that pins the file, and the other members that it needs, by address and hash."""
 
+        @cache
         def needs(member: Artifact) -> list[Requirement]:
-            return siblings.requirements(self._metadata(member), python, extras if member is artifact else ())
+            return siblings.requirements(self._metadata(member), host.python, extras if member is artifact else ())
 
         others = [each for each in self.artifacts if each.package != artifact.package and not self.lacks(each)]
-        members = siblings.with_siblings(artifact, others, python, needs) if others else [artifact]
+        members = siblings.with_siblings(artifact, others, host.python, needs)
         names = [artifact.name + (f"[{','.join(extras)}]" if extras else ""), *(each.name for each in members[1:])]
-        pins = [
-            f"{name} @ {self._address(each)}#sha256={each.sha256}" for name, each in zip(names, members, strict=True)
-        ]
+        pins = [f"{name} @ {self._address(at)}#sha256={at.sha256}" for name, at in zip(names, members, strict=True)]
+        if not host.torch:
+            pins += siblings.torch_bounds([each for member in members for each in needs(member)], artifact.cuda)
         return shlex.join(["pip", "install", *pins])
 
     def _address(self, artifact: Artifact) -> str:
@@ -84,8 +89,8 @@ class Source:
 
     def _metadata(self, artifact: Artifact) -> bytes:
         if self.folder:
-            return siblings.wheel_metadata(self.folder / artifact.path)
-        return _download(f"{self._address(artifact)}.metadata") or b""
+            return metadata.read(self.folder / artifact.path)
+        return _download(f"{self._address(artifact)}{metadata.SUFFIX}", self.settings) or b""
 
 
 def _names(artifact: Artifact) -> tuple[str, str]:
@@ -97,24 +102,11 @@ def _public(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
-def _download(url: str) -> bytes | None:
+def _download(url: str, settings: Settings) -> bytes | None:
     """The body at `url`, or None if there is no such file."""
-    from http.client import HTTPException
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
-    parts, fix = urlsplit(url), "check the address and your network"
-    request = Request(_public(url), headers={"User-Agent": "gpukiln"})
-    if parts.username:
-        secret = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {secret}")
     try:
-        with urlopen(request, timeout=30) as answer:
-            body: bytes = answer.read(_LARGEST_ANSWER + 1)
-    except (OSError, HTTPException, ValueError) as error:
-        if isinstance(error, HTTPError) and error.code == 404:
+        return download.read(url, settings)
+    except NetworkError as error:
+        if "answered 404" in error.message:
             return None
-        raise NetworkError(f"cannot fetch {_public(url)}: {getattr(error, 'reason', error)}", fix) from None
-    if len(body) > _LARGEST_ANSWER:
-        raise UsageError(f"{_public(url)} is over {_LARGEST_ANSWER // 1_000_000} MB", fix)
-    return body
+        raise NetworkError(error.message, "check the address, any password, and your network") from None
