@@ -1,0 +1,130 @@
+"""The CUDA packages of a Python environment, judged by their installed binaries. None of them is imported."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import Distribution
+from itertools import combinations
+from pathlib import Path
+
+from gpukiln import facts
+from gpukiln.audit import coverage
+from gpukiln.audit.contents import Binary
+from gpukiln.audit.elf import newest, read_elf
+from gpukiln.errors import UsageError
+from gpukiln.machine import Machine, driver_meets, python
+
+_SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
+_MAJOR_IN_NAME = re.compile(r"-cu(?:da)?(1\d)")
+_REMEDY = "gpukiln audit says which GPUs a wheel serves, and gpukiln pick chooses among those that gpukiln built"
+
+
+@dataclass(frozen=True)
+class CudaPackage:
+    name: str
+    version: str
+    site: Path
+    cuda_major: int | None
+    min_driver: str | None
+    libraries: tuple[tuple[str, int | None], ...]  # every shared object that it lists, with the size that it lists
+    binaries: tuple[Binary, ...]  # those that hold or use CUDA code
+    damaged: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+def survey(interpreter: python.Interpreter) -> tuple[CudaPackage, ...]:
+    torch = interpreter.torch()
+    stated = {row.wheel: row.major for row in facts.LIBRARIES}
+    stated |= {"torch": torch.cuda_major} if torch and torch.cuda_major else {}
+    found = (_examine(name, each, stated.get(name)) for name, each in sorted(interpreter.distributions().items()))
+    return tuple(package for package in found if package.cuda_major or package.binaries)
+
+
+def problems(packages: Sequence[CudaPackage], machine: Machine) -> list[str]:
+    found = [problem for pair in combinations(packages, 2) for problem in _overwritten(*pair)]
+    found += [
+        f"{each} has a damaged library, {each.damaged[0]}.\nInstall it again." for each in packages if each.damaged
+    ]
+    found += _too_new(packages, machine.driver) if machine.driver else []
+    for sm, name in {gpu.sm: gpu.name for gpu in machine.gpus}.items():
+        gpu = f"the {name} (SM {sm})" if name else f"SM {sm}"
+        found += [problem for each in packages for problem in _unserved(each, sm, gpu, machine.driver)]
+    return found
+
+
+def _examine(name: str, distribution: Distribution, major: int | None) -> CudaPackage:
+    site, libraries = Path(str(distribution.locate_file(""))), _shared_objects(distribution)
+    binaries, damaged = [], []
+    for path, size in libraries:
+        try:
+            elf = read_elf(site / path)
+        except FileNotFoundError:
+            continue
+        except (UsageError, OSError):
+            damaged.append(path)
+            continue
+        if elf and (elf.cuda_major or elf.code.own or elf.code.nccl):
+            binaries.append(Binary(path, path, size or 0, elf))
+    in_name = _MAJOR_IN_NAME.search(name)
+    major = major or (int(in_name[1]) if in_name else None)
+    major = major or max(filter(None, (each.elf.cuda_major for each in binaries)), default=None)
+    floors = [row.driver for number, row in facts.MAJORS.items() if number == major]
+    floor = newest([*floors, *(each.elf.min_driver for each in binaries)])
+    version = re.search(r"^Version: *(\S+)", python.read(distribution, "METADATA"), re.MULTILINE)
+    return CudaPackage(name, version[1] if version else "", site, major, floor, libraries, (*binaries,), (*damaged,))
+
+
+def _shared_objects(distribution: Distribution) -> tuple[tuple[str, int | None], ...]:
+    rows = csv.reader(line for line in python.read(distribution, "RECORD").splitlines() if ".so" in line)
+    return tuple(
+        (row[0], int(row[-1]) if row[-1].isdecimal() else None) for row in rows if _SHARED_OBJECT.search(row[0])
+    )
+
+
+def _claims(package: CudaPackage) -> dict[str, int | None]:
+    known = (f"{row.folder}/{name}" for row in facts.LIBRARIES if row.wheel == package.name for name in row.sonames)
+    return dict.fromkeys(known) | dict(package.libraries)
+
+
+def _overwritten(first: CudaPackage, second: CudaPackage) -> Iterator[str]:
+    shared = sorted(_claims(first).keys() & _claims(second).keys())
+    if not shared or first.site != second.site:
+        return
+    file = first.site / shared[0]
+    owners = [each for each in (first, second) if file.is_file() and _claims(each)[shared[0]] == file.stat().st_size]
+    winner = f"; the one on disk is {owners[0].name}'s" if len(owners) == 1 else ""
+    yield (
+        f"{first} and {second} overwrite each other: both install {shared[0]}{winner}.\n"
+        f"Run pip uninstall {first.name} {second.name}, then install the one for your CUDA major again."
+    )
+
+
+def _too_new(packages: Sequence[CudaPackage], driver: str) -> list[str]:
+    unmet = [each for each in packages if each.min_driver and not driver_meets(driver, each.min_driver)]
+    if not unmet:
+        return []
+    return [
+        f"Driver {driver} is too old for {', '.join(map(str, unmet))}.\n"
+        f"Install driver {newest([each.min_driver for each in unmet])} or later, or builds for an older CUDA."
+    ]
+
+
+def _unserved(package: CudaPackage, sm: int, gpu: str, driver: str | None) -> Iterator[str]:
+    ways = [(each, coverage.way_of_all([each], sm)) for each in coverage.with_code(package.binaries)]
+    if missing := [each for each, way in ways if way == "no"]:
+        held = ", ".join(map(str, missing[0].elf.targets.sass or missing[0].elf.targets.ptx))
+        others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        part = "" if len(missing) == len(ways) else f", though {len(ways) - len(missing)} other libraries have"
+        yield (
+            f"{package} has no code for {gpu} in {missing[0].name} (built for {held}){others}{part}.\n"
+            f'A call fails with "no kernel image is available". Install a build for SM {sm}: {_REMEDY}.'
+        )
+    floor = newest([each.elf.ptx_driver for each, way in ways if way == "ptx"])
+    if driver and floor and not driver_meets(driver, floor):
+        yield (
+            f"{package} has only PTX for {gpu}, and driver {driver} is too old to compile it.\n"
+            f"Install driver {floor} or later, or a build for SM {sm}."
+        )
