@@ -69,6 +69,14 @@ def test_the_users_index_gives_dependencies_but_never_members(box, make, index):
     assert box.run("test", "--package", "demo").status == 0, reasons()
 
 
+def test_the_test_extra_is_installed_and_no_other(box, make, index):
+    make(package="base", requires=("helper; extra == 'test'",))
+    check = "import base, importlib.util as u; assert not base.PAYLOAD and not u.find_spec('helper')"
+    make(package="pytest")  # this index has none
+    make(requires=("base; extra == 'test'", "absent; extra == 'docs'"), test={"command": ("python", "-c", check)})
+    assert box.run("test", "--package", "demo").status == 0, reasons()
+
+
 def test_a_dependency_that_cannot_be_had(box, make, index):
     make(requires=("absent",))
     assert box.run("test").status == 1

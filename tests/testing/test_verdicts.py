@@ -152,6 +152,20 @@ def test_the_hosts_libraries_lie_where_the_rpath_leads(box, make, form, library)
     assert run(box).status == 0
 
 
+def test_host_env_has_the_artifacts_scripts(box, make):
+    scripts = b"[console_scripts]\ndemo-check = demo:main\n"
+    content = {"demo.py": b"def main(): print('checked')", "demo-1.0+cu129.dist-info/entry_points.txt": scripts}
+    make(content=content, test={"command": ("demo-check",)})
+    assert run(box).status == 0
+    assert "\nchecked\n" in Path("dist", recorded()[0].log).read_text()
+
+
+def test_a_suite_that_spreads_over_workers(box, make):
+    make({"test_it.py": CPU + GPU, "pyproject.toml": "[tool.pytest.ini_options]\naddopts = '-n 1'"})
+    assert run(box).status == 0
+    assert recorded()[0].passed == 1
+
+
 def test_host_env_needs_none_of_the_tools_that_fetch(box, make):
     make(format="conda")
     barred = ["uv", "rattler", "certifi", "platformdirs", "elftools", "auditwheel", "cibuildwheel", "nox", "boto3"]

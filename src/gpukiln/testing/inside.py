@@ -35,7 +35,6 @@ def look_for_strays() -> None:
 
 
 def pytest_configure(config: Any) -> None:
-    os.environ.pop("PYTEST_ADDOPTS", None)  # a pytest that the tests start is none of our business
     for marker in ORDERS["markers"]:
         config.addinivalue_line("markers", f"{marker}: needs a GPU")
 
@@ -49,6 +48,11 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
     items[:] = filter(belongs, items)
     config.hook.pytest_deselected(items=others)
     note(selected=len(items), others=len(others))
+
+
+def pytest_collection_finish() -> None:
+    """A pytest that the tests start is none of our business. Until now, pytest-xdist's workers needed the options."""
+    os.environ.pop("PYTEST_ADDOPTS", None)
 
 
 def pytest_sessionfinish() -> None:
