@@ -7,7 +7,7 @@ from gpukiln import files
 from gpukiln.index import channel, metadata, simple
 from gpukiln.manifest import Manifest
 
-__all__ = ["pages", "write"]
+__all__ = ["describe", "pages", "write"]
 
 _OURS = (
     "simple/*/*/index.*",
@@ -23,9 +23,9 @@ def write(dist: Path, manifest: Manifest) -> None:
 
     An artifact that is missing or failed its audit is not listed. Artifacts themselves are never touched.
     """
-    usable = tuple(each for each in manifest.artifacts if each.audit.ok and (dist / each.path).is_file())
-    described = {each.path: metadata.read(dist / each.path) for each in usable}
-    wanted = {path + metadata.SUFFIX: text for path, text in described.items()} | pages(Manifest(usable), described)
+    described = describe(dist, manifest)
+    usable = Manifest(tuple(each for each in manifest.artifacts if each.path in described))
+    wanted = {path + metadata.SUFFIX: text for path, text in described.items()} | pages(usable, described)
     for path, content in wanted.items():
         files.write(dist / path, content)
     for stale in [path for pattern in _OURS for path in dist.glob(pattern)]:
@@ -36,8 +36,17 @@ def write(dist: Path, manifest: Manifest) -> None:
             folder.rmdir()
 
 
+def describe(dist: Path, manifest: Manifest) -> dict[str, bytes]:
+    """The metadata of each artifact that is in `dist` and passed its audit, by its path."""
+    paths = [each.path for each in manifest.artifacts if each.audit.ok]
+    return {path: metadata.read(dist / path) for path in paths if (dist / path).is_file()}
+
+
 def pages(manifest: Manifest, described: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Every index file by its path, each after the pages that it links to. `described` has each artifact's metadata."""
+    """Every index file by its path, each after the pages that it links to.
+
+    `described` has the metadata of each artifact that can be fetched. Any other keeps its page, but is not on it.
+    """
     artifacts = sorted(manifest.artifacts, key=lambda each: each.path)
     wheels = [each for each in artifacts if each.format == "wheel"]
     packages = [each for each in artifacts if each.format == "conda"]

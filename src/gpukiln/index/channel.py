@@ -25,7 +25,7 @@ def _repodata(subdir: str, packages: Sequence[Artifact], described: Mapping[str,
     records = {
         name: {**json.loads(described[each.path]), "subdir": subdir, "sha256": each.sha256, "size": each.size}
         for name, each in named.items()
-        if each.yanked is None
+        if each.yanked is None and each.path in described
     }
     document = {
         "info": {"subdir": subdir},

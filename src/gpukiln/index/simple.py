@@ -17,10 +17,11 @@ _API_VERSION = "1.1"
 
 
 def pages(wheels: Sequence[Artifact], described: Mapping[str, bytes]) -> dict[str, bytes]:
-    entries = {wheel.path: _entry(wheel, described[wheel.path]) for wheel in wheels}
+    entries = {wheel.path: _entry(wheel, described[wheel.path]) for wheel in wheels if wheel.path in described}
     result: dict[str, bytes] = {}
     for variant, projects in indexes(wheels).items():
-        for name, held in projects.items():
+        for name, members in projects.items():
+            held = [wheel for wheel in members if wheel.path in entries]
             listed = [entries[wheel.path] for wheel in held]
             document = {"name": name, "versions": sorted({wheel.version for wheel in held}), "files": listed}
             result |= _page(f"simple/{variant}/{name}", f"Links for {name}", map(_link, listed), document)

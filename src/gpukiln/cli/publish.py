@@ -1,0 +1,72 @@
+"""Check a dist, then add it to a folder, an S3 bucket or a package index. No published file is ever replaced.
+
+examples:
+  gpukiln publish --to site --dry-run          run every check, and list what would be added
+  gpukiln publish --to s3://bucket/wheels      pip indexes, a conda channel and the report
+  gpukiln publish --to pypi                    wheels only; needs  naming: suffix  in the matrix
+  gpukiln publish --to site --yank FILE --reason "wrong results on SM 120"
+"""
+
+import argparse
+import dataclasses
+from collections import Counter
+from pathlib import Path
+
+from gpukiln import publish
+from gpukiln.cli.audit import _size
+from gpukiln.errors import UsageError
+from gpukiln.publish.values import Change
+from gpukiln.settings import Settings
+from gpukiln.terminal import Terminal
+
+_WORDS = {"added": "added", "present": "already there", "skipped": "left out (not a wheel)", "yanked": "yanked"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--to", required=True, metavar="DEST", help="a folder, s3://BUCKET/PREFIX, pypi, testpypi or an upload URL")
+    add("--from", dest="dist", metavar="DIR", type=Path, default=Path("dist"), help="the dist folder (default: dist)")
+    add("--only", action="append", default=[], metavar="ID-GLOB", help="cells whose id matches; can be repeated")
+    add("--dry-run", action="store_true", help="run every check and change nothing")
+    add("--allow-untested", action="store_true", help="publish files that have no GPU pass, and record that")
+    add("--max-size", type=_size, metavar="SIZE", help="the largest file that the destination takes, such as 500MiB")
+    add("--yank", action="append", default=[], metavar="FILE", help="yank a published file, and publish nothing")
+    add("--reason", metavar="TEXT", help="why it is yanked, which installers show")
+    add = parser.add_argument_group("for a package index").add_argument
+    add("--client", choices=("uv", "twine"), help="what uploads (default: uv, and twine for testpypi)")
+    add("--check-url", metavar="URL", help="the address that pip installs from (default: simple/ below --to)")
+
+
+def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:
+    reason = " ".join((args.reason or "").split())
+    if bool(args.yank) != bool(reason):
+        raise UsageError("--yank and --reason go together", 'write --yank FILE --reason "what is wrong with it"')
+    if args.yank and args.only:
+        raise UsageError("--only does not narrow --yank", "name each file with a --yank of its own")
+    target = publish.destination(args.to, settings, client=args.client, check_url=args.check_url)
+    if args.yank:
+        changes = target.yank(args.yank, reason, dry_run=args.dry_run)
+    else:
+        changes = publish.publish(
+            args.dist,
+            target,
+            terminal,
+            only=[glob for text in args.only for glob in text.replace(",", " ").split() or [text]],
+            allow_untested=args.allow_untested,
+            max_size=args.max_size,
+            dry_run=args.dry_run,
+        )
+    _show(changes, target.name, args.dry_run, terminal)
+    rows = [dataclasses.asdict(change) for change in changes]
+    terminal.document({"destination": target.name, "dry_run": args.dry_run, "files": rows})
+    return 0
+
+
+def _show(changes: list[Change], destination: str, dry_run: bool, terminal: Terminal) -> None:
+    words = _WORDS | ({"added": "to add", "yanked": "to yank"} if dry_run else {})
+    width = max(len(change.path) for change in changes)
+    for change in changes:
+        text = words[change.action] + (", untested" if change.untested else "")
+        terminal.outcome("ok" if change.action in ("added", "yanked") else "skipped", change.path.ljust(width), text)
+    counts = ", ".join(f"{count} {words[name]}" for name, count in Counter(each.action for each in changes).items())
+    terminal.say(f"{destination}: {counts}" + (". This was a dry run: nothing changed." if dry_run else ""))

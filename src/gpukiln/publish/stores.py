@@ -1,0 +1,142 @@
+"""A folder and a bucket behind the same few operations. Each write is conditional, and whole or not at all."""
+
+import hashlib
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from gpukiln import files
+from gpukiln.bucket import Bucket
+from gpukiln.errors import UsageError
+
+_TREES = ("wheels", "conda", "simple")
+_ROOT_FILES = ("index.html", "manifest.json")
+_TYPES = {".html": "text/html; charset=utf-8", ".json": "application/json", ".metadata": "text/plain; charset=utf-8"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    content: bytes
+    tag: str  # changes with the content
+
+
+class Store(Protocol):
+    name: str
+    max_size: int | None
+
+    def paths(self) -> set[str]:
+        """Every file in the places that gpukiln writes to."""
+
+    def read(self, path: str) -> Stored | None: ...
+
+    def sha256(self, path: str) -> str | None: ...
+
+    def writing(self) -> AbstractContextManager[None]:
+        """The block within which `add` and `swap` may be called."""
+
+    def add(self, path: str, source: Path, sha256: str) -> bool:
+        """Store a file for good. False if the name is taken."""
+
+    def swap(self, path: str, content: bytes, old: Stored | None) -> bool:
+        """Replace `old`, or nothing. False if someone else wrote first."""
+
+
+class Folder:
+    """Writers take turns by a lock, which ends with its holder."""
+
+    max_size: int | None = None
+
+    def __init__(self, root: Path) -> None:
+        if root.exists() and not root.is_dir():
+            raise UsageError(f"{root} is not a folder", "give --to a folder, which need not exist")
+        self._root = root
+        self.name = str(root)
+
+    def paths(self) -> set[str]:
+        found = [*(self._root / name for name in _ROOT_FILES), *self._below("*")]
+        return {path.relative_to(self._root).as_posix() for path in found if path.is_file()}
+
+    def read(self, path: str) -> Stored | None:
+        try:
+            content = (self._root / path).read_bytes()
+        except FileNotFoundError:
+            return None
+        return Stored(content, hashlib.sha256(content).hexdigest())
+
+    def sha256(self, path: str) -> str | None:
+        return files.sha256_file(self._root / path) if (self._root / path).exists() else None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with files.locked(self._root / ".lock"):
+            for left_by_a_kill in [*self._root.glob(f"{files.PARTIAL}*"), *self._below(f"{files.PARTIAL}*")]:
+                files.remove(left_by_a_kill)
+            yield
+
+    def add(self, path: str, source: Path, sha256: str) -> bool:
+        if (self._root / path).exists():
+            return False
+        files.copy(source, self._root / path)
+        return True
+
+    def swap(self, path: str, content: bytes, old: Stored | None) -> bool:
+        if self.read(path) != old:
+            return False
+        files.write(self._root / path, content)
+        return True
+
+    def _below(self, pattern: str) -> list[Path]:
+        return [path for tree in _TREES for path in (self._root / tree).rglob(pattern)]
+
+
+class BucketStore:
+    """There is no lock to be left behind: the server decides each race."""
+
+    max_size: int | None = 5 * 1024**3  # the most that S3 takes in one request
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self.name = bucket.url
+
+    def paths(self) -> set[str]:
+        below = {entry.key for tree in _TREES for entry in self._bucket.list(f"{tree}/")}
+        return below | set(filter(self._bucket.head, _ROOT_FILES))
+
+    def read(self, path: str) -> Stored | None:
+        found = self._bucket.get_with_etag(path)
+        return Stored(*found) if found else None
+
+    def sha256(self, path: str) -> str | None:
+        entry = self._bucket.head(path)
+        if entry is None or entry.sha256:
+            return entry.sha256 if entry else None
+        with tempfile.TemporaryDirectory() as folder:  # another program put it there
+            copy = Path(folder, "copy")
+            return files.sha256_file(copy) if self._bucket.download(path, copy) else None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        probe = f"{files.PARTIAL}{uuid.uuid4().hex}"
+        if self._bucket.put(probe, b"", if_etag=f'"{"0" * 32}"'):
+            self._bucket.delete(probe)
+            message = f"the server of {self.name} ignores conditional writes, so a publish could undo another"
+            raise UsageError(message, "upgrade the server, or publish to a folder and copy that")
+        yield
+
+    def add(self, path: str, source: Path, sha256: str) -> bool:
+        forever = "public, max-age=31536000, immutable"
+        return self._bucket.put(path, source, if_absent=True, sha256=sha256, cache_control=forever)
+
+    def swap(self, path: str, content: bytes, old: Stored | None) -> bool:
+        return self._bucket.put(
+            path,
+            content,
+            if_absent=old is None,
+            if_etag=old.tag if old else None,
+            content_type=_TYPES[PurePosixPath(path).suffix],
+            cache_control="no-cache",
+        )

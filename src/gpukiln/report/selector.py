@@ -1,0 +1,82 @@
+"""The install selector's data. Whatever `pick` can judge without the visitor's answers is judged here, by its rules."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpukiln import facts
+from gpukiln.manifest import Artifact
+from gpukiln.pick import rules, siblings
+from gpukiln.report.status import age, python_key
+
+
+def offers(artifacts: Sequence[Artifact], described: Mapping[str, bytes]) -> dict[str, Any]:
+    """The form's choices, and the files that can be had, in the order that breaks `pick`'s ties."""
+    usable = [each for each in artifacts if each.path in described and each.audit.ok and each.yanked is None]
+    usable.sort(key=lambda each: each.path)
+    pythons = sorted({python for each in usable for python in each.pythons}, key=python_key)
+    majors = sorted({facts.major_of(each.cuda) for each in usable})
+    torches = sorted({*facts.TORCHES, *(each.torch for each in usable if each.torch)}, key=facts.version_key)
+    ranks = {version: rank for rank, version in enumerate(sorted({age(each)[0] for each in usable}))}
+    companions = _Companions(usable, described)
+    return {
+        "packages": sorted({each.package for each in usable}),
+        "formats": [name for name in ("wheel", "conda") if any(each.format == name for each in usable)],
+        "gpus": [(sm, chip.gpus) for sm, chip in facts.CHIPS.items()],
+        "pythons": pythons,
+        "torches": [(release, major) for release in reversed(torches) for major in majors],
+        "drivers": sorted({each.driver.partition(".")[0] for each in facts.RELEASES.values()}, reverse=True),
+        "files": [
+            _offer(each)
+            | {"versionRank": ranks[age(each)[0]]}
+            | {"pythons": {py: companions.of(each, py) for py in pythons if not rules.python_objection(each, py)}}
+            for each in usable
+        ],
+    }
+
+
+def _offer(artifact: Artifact) -> dict[str, Any]:
+    file = artifact.path.rpartition("/")[2]
+    return {
+        "package": artifact.package,
+        "format": artifact.format,
+        "name": artifact.name,
+        "file": file,
+        "link": quote(artifact.path),
+        "sha256": artifact.sha256,
+        "spec": "=".join(file.removesuffix(".conda").rsplit("-", 2)) if artifact.format == "conda" else None,
+        "reach": {sm: way for sm in facts.CHIPS if (way := rules.reach(artifact.audit, sm))},
+        "minDriver": artifact.audit.min_driver,
+        "ptxDriver": artifact.audit.ptx_driver,
+        "final": not age(artifact)[0].is_prerelease,
+        "static": artifact.nccl == "static",
+        "cuda": artifact.cuda,
+        "torch": artifact.torch,
+        "build": artifact.build_number,
+    }
+
+
+class _Companions:
+    """The other members that a wheel's install line pins. conda's solver finds them by itself."""
+
+    def __init__(self, usable: Sequence[Artifact], described: Mapping[str, bytes]) -> None:
+        self._wheels = [each for each in usable if each.format == "wheel"]
+        self._places = {each.path: place for place, each in enumerate(usable)}
+        self._names = {canonicalize_name(each.name) for each in self._wheels}
+        self._requirements = cache(lambda path, python: siblings.requirements(described[path], python))
+
+    def of(self, artifact: Artifact, python: str) -> list[int]:
+        """Their places among the files."""
+
+        def needs(member: Artifact) -> list[Requirement]:
+            listed = self._requirements(member.path, python)
+            return [each for each in listed if canonicalize_name(each.name) in self._names]
+
+        if artifact.format != "wheel" or not needs(artifact):
+            return []
+        others = [each for each in self._wheels if each.package != artifact.package]
+        return [self._places[each.path] for each in siblings.with_siblings(artifact, others, python, needs)[1:]]
