@@ -113,6 +113,12 @@ def test_one_library_does_not_excuse_another(box, install, libraries):
     assert about("no code for SM 90 in k/libbad.so.1", diagnose(box, "--sm", "90", "--driver", "580"))
 
 
+def test_of_one_library_for_each_cuda_one_has_to_fit(box, install, libraries):
+    install("kernels", {"k/libk_cuda126.so": libraries["sm_80"], "k/libk_cuda129.so": libraries["compute_80"]})
+    assert not about("kernels 1.0", diagnose(box, "--sm", "90", "--driver", "580"))
+    assert about("kernels 1.0 has no code for SM 75", diagnose(box, "--sm", "75", "--driver", "580"))
+
+
 @pytest.mark.parametrize(
     ("first", "second", "path"),
     [("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nvidia/nccl/lib/libnccl.so.2"), ("a-cuda13x", "a-cuda12x", "a/_c.so")],

@@ -17,7 +17,6 @@ from gpukiln.machine import Machine, driver_meets, python
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?(1\d)")
-_REMEDY = "gpukiln audit says which GPUs a wheel serves, and gpukiln pick chooses among those that gpukiln built"
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,22 @@ def _examine(name: str, distribution: Distribution, major: int | None) -> CudaPa
             continue
         if elf and (elf.cuda_major or elf.code.own or elf.code.nccl):
             binaries.append(Binary(path, path, size or 0, elf))
+    oldest = [min(group, key=lambda each: each.elf.cuda_major or 0) for group in _alternatives(binaries)]
     in_name = _MAJOR_IN_NAME.search(name)
     major = major or (int(in_name[1]) if in_name else None)
-    major = major or max(filter(None, (each.elf.cuda_major for each in binaries)), default=None)
+    major = major or max(filter(None, (each.elf.cuda_major for each in oldest)), default=None)
     floors = [row.driver for number, row in facts.MAJORS.items() if number == major]
-    floor = newest([*floors, *(each.elf.min_driver for each in binaries)])
+    floor = newest([*floors, *(each.elf.min_driver for each in oldest)])
     version = re.search(r"^Version: *(\S+)", python.read(distribution, "METADATA"), re.MULTILINE)
     return CudaPackage(name, version[1] if version else "", site, major, floor, libraries, (*binaries,), (*damaged,))
+
+
+def _alternatives(binaries: Sequence[Binary]) -> list[list[Binary]]:
+    """Libraries whose paths differ only in a CUDA version are builds of one, of which the package loads one."""
+    groups: dict[str, list[Binary]] = {}
+    for binary in binaries:
+        groups.setdefault(re.sub(r"cu(da)?_?1\d\d?", "", binary.name), []).append(binary)
+    return list(groups.values())
 
 
 def _shared_objects(distribution: Distribution) -> tuple[tuple[str, int | None], ...]:
@@ -113,14 +121,15 @@ def _too_new(packages: Sequence[CudaPackage], driver: str) -> list[str]:
 
 
 def _unserved(package: CudaPackage, sm: int, gpu: str, driver: str | None) -> Iterator[str]:
-    ways = [(each, coverage.way_of_all([each], sm)) for each in coverage.with_code(package.binaries)]
+    groups = _alternatives(coverage.with_code(package.binaries))
+    judged = [[(each, coverage.way_of_all([each], sm)) for each in group] for group in groups]
+    ways = [min(group, key=lambda pair: ("sass", "ptx", "no").index(pair[1])) for group in judged]
     if missing := [each for each, way in ways if way == "no"]:
         held = ", ".join(map(str, missing[0].elf.targets.sass or missing[0].elf.targets.ptx))
         others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-        part = "" if len(missing) == len(ways) else f", though {len(ways) - len(missing)} other libraries have"
         yield (
-            f"{package} has no code for {gpu} in {missing[0].name} (built for {held}){others}{part}.\n"
-            f'A call fails with "no kernel image is available". Install a build for SM {sm}: {_REMEDY}.'
+            f"{package} has no code for {gpu} in {missing[0].name} (built for {held}){others}.\n"
+            f'A call into it fails with "no kernel image is available". Install a build for SM {sm}.'
         )
     floor = newest([each.elf.ptx_driver for each, way in ways if way == "ptx"])
     if driver and floor and not driver_meets(driver, floor):
