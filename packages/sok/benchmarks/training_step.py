@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import sok
 import torch
+from torch.utils.dlpack import from_dlpack
 
 LEARNING_RATE = 0.01
 ACCUMULATOR = 0.1
@@ -62,7 +63,7 @@ def pytorch_step(bag: torch.nn.EmbeddingBag, adagrad: bool) -> Step:
 
 def sok_step(table: sok.Table) -> Step:
     def step(batch: Batch) -> None:
-        torch.from_dlpack(table.lookup(batch.ids, batch.offsets))
+        from_dlpack(table.lookup(batch.ids, batch.offsets))
         table.backward(batch.ids, batch.offsets, batch.grad)
 
     return step
@@ -83,11 +84,11 @@ def measure(batches: list[Batch], rows: int, adagrad: bool, rounds: int) -> tupl
     dim = batches[0].grad.shape[1]
     table = sok.Table(dim, sok.Adagrad(LEARNING_RATE, ACCUMULATOR) if adagrad else sok.SGD(LEARNING_RATE))
     every_id = torch.arange(rows, device="cuda")
-    start = torch.from_dlpack(table.lookup(every_id))
+    start = from_dlpack(table.lookup(every_id))
     bag = torch.nn.EmbeddingBag(rows, dim, mode="sum", sparse=True, include_last_offset=True, _weight=start.clone())
     steps = (pytorch_step(bag, adagrad), sok_step(table))
     times = [[milliseconds(step, batches) for step in steps] for _ in range(rounds + 1)]
-    if (torch.from_dlpack(table.lookup(every_id)) - bag.weight).norm() > 0.01 * (start - bag.weight).norm():
+    if (from_dlpack(table.lookup(every_id)) - bag.weight).norm() > 0.01 * (start - bag.weight).norm():
         raise SystemExit("sok and PyTorch trained to different rows, so their times cannot be compared")
     theirs, ours = zip(*times[1:], strict=True)
     return statistics.median(theirs), statistics.median(ours)

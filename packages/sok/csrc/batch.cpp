@@ -26,7 +26,8 @@ std::tuple<Array, Array, Shape> route(const Batch& batch, uint32_t ranks, cudaSt
   Operation operation(Lane::shared(batch.ids.device), caller, "sok.route");
   const auto report = operation.zeros<kernels::Report>(1);
   const auto counters = operation.zeros<uint32_t>(ranks);
-  check(kernels::count_owners(ids, bags, ranks, counters.get(), positions.as<int64_t>(), report.get(), operation.stream),
+  check(kernels::count_owners(ids, bags, ranks, counters.get(), positions.as<int64_t>(), report.get(),
+                              operation.stream),
         "counting each rank's ids");
   read_report(operation, report.get());
 

@@ -1,6 +1,7 @@
 """The sharding arithmetic for many ranks. Ranks are threads, and rows travel through queues instead of NCCL."""
 
 import queue
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,6 +11,9 @@ import sok
 from numpy.testing import assert_allclose, assert_array_equal
 
 OPTIMIZER = sok.Adagrad(0.1, initial_accumulator=0.5)
+
+# A rank runs until it has to wait for the others. Under compute-sanitizer, tables in parallel threads can hang.
+TURN = threading.Lock()
 
 
 class QueueTransport:
@@ -21,15 +25,24 @@ class QueueTransport:
         assert len(array) == sum(send)
         for peer, part in enumerate(np.split(array, np.cumsum(send)[:-1])):
             self.queues[self.rank][peer].put(part)
-        parts = [self.queues[peer][self.rank].get(timeout=60) for peer in range(self.size)]
+        TURN.release()
+        try:
+            parts = [self.queues[peer][self.rank].get(timeout=60) for peer in range(self.size)]
+        finally:
+            TURN.acquire()
         assert [len(part) for part in parts] == list(receive)
         return self.place.put(np.concatenate(parts), array.dtype)
 
 
 def on_ranks(place, size, work):
     queues = [[queue.Queue() for _ in range(size)] for _ in range(size)]
+
+    def run(rank):
+        with TURN:
+            return work(QueueTransport(place, rank, queues))
+
     with ThreadPoolExecutor(size) as pool:
-        return list(pool.map(work, [QueueTransport(place, rank, queues) for rank in range(size)]))
+        return list(pool.map(run, range(size)))
 
 
 def test_owners_are_balanced_even_for_regular_ids():

@@ -89,7 +89,8 @@ constexpr int64_t partial_count(int64_t ids) { return ids / kChunk + 1; }
 
 // The index.
 cudaError_t find(Index, const int64_t* ids, Bags, int64_t* rows, Report*, cudaStream_t);
-cudaError_t insert(Index, const int64_t* ids, int64_t count, int64_t first_row, int64_t* row_ids, Report*, cudaStream_t);
+cudaError_t insert(Index, const int64_t* ids, int64_t count, int64_t first_row, int64_t* row_ids, Report*,
+                   cudaStream_t);
 cudaError_t reindex(Index, const int64_t* row_ids, int64_t count, cudaStream_t);
 
 // Rows. A negative row number reads as zeros.
