@@ -1,8 +1,8 @@
 """Stream the files of a wheel or a conda package, once, and refuse an archive that is damaged or dangerous."""
 
 import bz2
+import copy
 import io
-import lzma
 import posixpath
 import re
 import tarfile
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, cast
 
 import zstandard
+from isal import isal_zlib
 
 from gpukiln.audit.elffile import CHUNK, MAGIC
 from gpukiln.errors import UsageError
@@ -28,7 +29,7 @@ _FREE_LIBRARY_BYTES = 5 << 29  # and to one library past the 2 GiB limit, so tha
 _MAX_LIBRARY = 8 << 30
 _MAX_INDEX = 24 << 20  # a zip file's directory, a tar header, or all the names together
 _ZSTD_WINDOW = 1 << 27  # what the highest compression level uses
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, isal_zlib.error, zstandard.ZstdError, EOFError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class Archive:
     def zip_members(self, bundle: zipfile.ZipFile) -> Iterator[Member]:
         for info in bundle.infolist():
             if not info.is_dir():
-                with bundle.open(info) as stream:
+                deflated = info.compress_type == zipfile.ZIP_DEFLATED
+                with _Inflater(bundle, info) if deflated else bundle.open(info) as stream:
                     yield self._member(info.filename, info.file_size, stream.read)
 
     def conda_members(self, bundle: zipfile.ZipFile) -> Iterator[Member]:
@@ -191,6 +193,33 @@ class _Capped(io.BufferedReader):
     def read(self, size: int | None = -1, /) -> bytes:
         _check_index(size or 0)
         return super().read(size)
+
+
+class _Inflater(io.BufferedIOBase):
+    """A deflated member of a zip file. ISA-L inflates it in under half of zlib's time."""
+
+    def __init__(self, bundle: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        raw = copy.copy(info)
+        raw.compress_type, raw.file_size = zipfile.ZIP_STORED, info.compress_size
+        del raw.CRC  # it is of the inflated bytes
+        self._info, self._left, self._crc = info, info.file_size, 0
+        self._raw = bundle.open(raw)
+        self._decoder = isal_zlib.decompressobj(-zlib.MAX_WBITS)
+
+    def read(self, size: int | None = CHUNK, /) -> bytes:
+        """Up to `size` bytes, and at least enough to tell an ELF file by."""
+        data = b""
+        while size and len(data) < min(size, len(MAGIC)) and not self._decoder.eof:
+            packed = self._decoder.unconsumed_tail or self._raw.read(CHUNK // 8)
+            piece = self._decoder.decompress(packed, size - len(data))
+            if not packed and not piece:
+                break
+            data += piece
+        self._left -= len(data)
+        self._crc = isal_zlib.crc32(data, self._crc)
+        if not self._left and self._crc != self._info.CRC:
+            raise ValueError(f"{self._info.filename} fails its checksum")
+        return data
 
 
 class _Forward:

@@ -107,7 +107,9 @@ def parse(file: ElfFile, prefixes: tuple[bytes, ...] = (b"",)) -> Elf:
     local = {name.decode() for name in _find(file.sections(".strtab"), _NCCL_API + rb"(?=\0)")}
     exported = any(re.fullmatch(_NCCL_API, name.encode()) for name in dynamic.exports)
     defines = exported or (bool(local - dynamic.imports) and b"nccl.so" not in names)  # else a shim around dlopen
-    suspect = (defines or any(name.endswith(b"Kernel") for name in names)) and not NCCL_SONAME.match(dynamic.soname or "")
+    suspect = (defines or any(name.endswith(b"Kernel") for name in names)) and not NCCL_SONAME.match(
+        dynamic.soname or ""
+    )
     code = fatbin.read_device_code(file, _NCCL_KERNELS if suspect else None)
     return Elf(
         **vars(dynamic),

@@ -15,7 +15,8 @@ import re
 from pathlib import Path
 
 from gpukiln import audit
-from gpukiln.audit import describe
+from gpukiln.audit import coverage, describe
+from gpukiln.audit.contents import Binary
 from gpukiln.errors import KilnError, explain
 from gpukiln.manifest import Audit, Finding
 from gpukiln.settings import Settings
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     expect = audit.Expectation(args.sm, args.nccl, host_libraries=tuple(args.host_library), max_size=args.max_size)
     rows, status = [], 0
     for path in args.files:
+        libraries = []
         try:
             contents = audit.read(path)
         except (KilnError, OSError) as caught:
@@ -48,10 +50,17 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
             result = audit.judge(contents, expect)
             details = describe.details(contents, result, everything=args.all)
             terminal.outcome("ok" if result.ok else "failed", str(path), describe.headline(contents, result), details)
+            libraries = [_library(binary) for binary in coverage.with_code(contents.binaries)]
             status = max(status, 0 if result.ok else 1)
-        rows.append({"path": str(path), **dataclasses.asdict(result), "bytes_per_sm": dict(result.bytes_per_sm)})
+        row = {"path": str(path), **dataclasses.asdict(result)}
+        rows.append(row | {"bytes_per_sm": dict(result.bytes_per_sm), "libraries": libraries})
     terminal.document({"artifacts": rows})
     return status
+
+
+def _library(binary: Binary) -> dict[str, object]:
+    held = binary.elf.targets
+    return {"file": binary.name, "sass": list(map(str, held.sass)), "ptx": list(map(str, held.ptx))}
 
 
 def _targets(text: str) -> Targets:

@@ -13,6 +13,7 @@ from gpukiln.audit.rules.fault import Fault, listed
 _DRIVER = re.compile(rf"({'|'.join(map(re.escape, facts.DRIVER_LIBRARIES))})(-[0-9a-f]{{6,}})*\.so(\.\d+)*")
 _TORCH = re.compile(r"lib(torch(_\w+)?|c10(_\w+)?|caffe2_nvrtc|shm)\.so")
 _TORCH_PACKAGES = {"wheel": ("torch",), "conda": ("pytorch", "libtorch", "pytorch-gpu", "pytorch-cpu")}
+_BUILD_FOLDER = "that is a folder of the machine that built it"
 _CONDA_FOLDER = re.compile(rf"{PREFIX}(/targets/[^/]+)?/lib")
 
 
@@ -31,7 +32,13 @@ def rpath_leak(contents: Contents, expect: Expectation) -> Iterator[Fault]:
             if harm := _harm(binary, entry):
                 message = f"{binary.name} has {repr(entry) if entry else 'an empty entry'} in its RPATH: {harm}"
                 fix = "keep only entries that start with $ORIGIN (patchelf --set-rpath), quoted against the shell"
-                yield Fault(binary.name, message, fix)
+                fault = Fault(binary.name, message, fix)
+                if harm != _BUILD_FOLDER:
+                    yield fault
+                elif "cuda" in entry.lower() or binary.elf.cuda_major:
+                    yield _doubted(fault, contents, expect, [])
+                else:
+                    yield fault._replace(is_error=expect.promised)
 
 
 def library_undeclared(contents: Contents, expect: Expectation) -> Iterator[Fault]:
@@ -65,6 +72,13 @@ def library_unreachable(contents: Contents, expect: Expectation) -> Iterator[Fau
             yield _doubted(fault, contents, expect, rows)
 
 
+def optional_parts(contents: Contents, expect: Expectation) -> set[str]:
+    """The files that need software from outside the artifact, and so are only for hosts that have that."""
+    needs = (need for need in _outside_needs(contents, expect) if not _shipped(contents, need))
+    unknown = (need for need in needs if not _rows(contents, need) and not _TORCH.fullmatch(need.soname))
+    return {need.binary.name for need in unknown if not _may_be_a_dependency(contents, need)}
+
+
 def _harm(binary: Binary, entry: str) -> str | None:
     if "stubs" in entry.split("/"):
         return "a stub from there would be loaded in place of the real library"
@@ -73,7 +87,7 @@ def _harm(binary: Binary, entry: str) -> str | None:
     if entry.startswith(("/..", "RIGIN")):
         return "it has lost its $ORIGIN, probably to a shell or to make"
     if entry.startswith("/"):
-        return "that is a folder of the machine that built it"
+        return _BUILD_FOLDER
     if "ORIGIN" in entry:
         return "that is outside the environment"
     return "libraries would be loaded from the working folder"
@@ -138,9 +152,9 @@ def _doubted(fault: Fault, contents: Contents, expect: Expectation, rows: list[f
     if any(_declared(contents, row, optional=True) for row in rows):
         reason = "it is an optional dependency"
     elif contents.requires(*_TORCH_PACKAGES[contents.format]):
-        reason = "PyTorch may have loaded it"
+        reason = "PyTorch may load the libraries first"
     elif contents.preloader:
-        reason = f"{contents.preloader} may load it first"
+        reason = f"{contents.preloader} may load the libraries first"
     else:
         return fault
     return fault._replace(message=f"{fault.message}; {reason}", is_error=False)

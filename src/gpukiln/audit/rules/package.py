@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from gpukiln.audit import policy
 from gpukiln.audit.contents import SITE_PACKAGES, Binary, Contents, Expectation
 from gpukiln.audit.rules.fault import Fault, listed
+from gpukiln.audit.rules.libraries import optional_parts
 from gpukiln.reporting import size
 from gpukiln.sm import Sm
 
@@ -36,6 +37,7 @@ def glibc_too_new(contents: Contents, expect: Expectation) -> Iterator[Fault]:
     """In a conda package only glibc is the host's: libstdc++ comes from a dependency."""
     families = ("GLIBC", "GLIBCXX", "CXXABI") if contents.format == "wheel" else ("GLIBC",)
     policies = list(filter(None, map(policy.for_tag, contents.platforms)))
+    optional = set() if expect.promised else optional_parts(contents, expect)
     for binary in contents.binaries:
         versions = [version for soname, version in binary.elf.versions if soname not in contents.places_by_file_name]
         for family in families:
@@ -46,7 +48,7 @@ def glibc_too_new(contents: Contents, expect: Expectation) -> Iterator[Fault]:
                 claim = limit.tag if contents.format == "wheel" else "its __glibc dependency"
                 message = f"{binary.name} needs {version}, but {claim} promises only {family}_{limit.limit(family)}"
                 fix = "build against an older glibc" if family == "GLIBC" else "link with -static-libstdc++"
-                yield Fault(binary.name, message, f"{fix}, or claim a newer platform")
+                yield Fault(binary.name, message, f"{fix}, or claim a newer platform", binary.name not in optional)
 
 
 def abi_mismatch(contents: Contents, expect: Expectation) -> Iterator[Fault]:
