@@ -16,6 +16,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TYPES = ("str", "int", "float", "bool", "null", "seq", "map", "merge")
 _TAGS = frozenset({None, "!", *(f"tag:yaml.org,2002:{name}" for name in _TYPES)})
+_SPECIAL_SPACE = re.compile("(?:[ -]*|[^#:]*:)([\xa0\u2000-\u200b\u202f\u3000])")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
@@ -153,9 +154,10 @@ def _refuse_syntax(source: Source, error: yaml.MarkedYAMLError) -> NoReturn:
             source.refuse(Place(place.line, tab.end()), "a tab cannot indent YAML", "indent with spaces")
         if text.startswith("```"):
             source.refuse(place, "a Markdown fence is not YAML", "remove the lines that start with ```")
-        if space := re.search("[\xa0\u2000-\u200b\u202f\u3000]", text):
-            message = f"the special space U+{ord(space[0]):04X} is not a space to YAML"
-            source.refuse(Place(place.line, space.start() + 1), message, "replace each with an ordinary space")
+    for line in range(1, places[0].line + 1):  # a special space shows only as some later line's error
+        if space := _SPECIAL_SPACE.match(source.line(line)):
+            message = f"the special space U+{ord(space[1]):04X} is not a space to YAML"
+            source.refuse(Place(line, space.end()), message, "replace each with an ordinary space")
     begun = f" ({error.context} from line {places[-1].line})" if error.context and len(places) > 1 else ""
     fix = "check the indentation, brackets and quotes, and quote any value that holds ': ' or starts with {{, * or @"
     source.refuse(places[0], f"this is not valid YAML: {error.problem}{begun}", fix)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gpukiln.matrix.document import Node, Scalar
 from gpukiln.matrix.packages import parse_variable
 from gpukiln.matrix.reader import Invalid, Reader
+from gpukiln.matrix.targets import spell
 from gpukiln.model import Cell, Pairs
 
 if TYPE_CHECKING:
@@ -22,10 +23,12 @@ FIELDS: Mapping[str, Callable[[Cell], object]] = {
     "pythons": lambda cell: cell.pythons,
     "sm": lambda cell: tuple(map(str, cell.targets.sass)),
     "ptx": lambda cell: tuple(map(str, cell.targets.ptx)),
+    "sm_list": lambda cell: tuple(spell(cell.targets)),
     "nccl": lambda cell: cell.nccl,
     "torch": lambda cell: cell.torch or "",
     "cudaarchs": lambda cell: cell.targets.cudaarchs(),
 }
+_OF_TARGETS = frozenset({"sm", "ptx", "sm_list", "cudaarchs"})
 
 
 class EnvRenderer:
@@ -71,6 +74,3 @@ class EnvRenderer:
                 self._failed.add(scalar)
                 self._reader.report(scalar, f"env {name}, for {cell.id}: {error.message}", error.fix)
         return text or ""
-
-
-_OF_TARGETS = frozenset({"sm", "ptx", "cudaarchs"})

@@ -15,12 +15,21 @@ from gpukiln.sm import Sm, Targets
 
 EXCLUDE_KEYS = ("package", "cuda", "python", "nccl", "torch", "formats", "format", "sm", "reason")
 
+_RESTS_ON = {
+    "python": ("python",),
+    "nccl": ("nccl", "libraries"),
+    "torch": ("torch",),
+    "formats": ("formats",),
+    "format": ("formats",),
+    "sm": ("sm", "static_sm"),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Rule:
     """An empty set matches everything."""
 
-    node: Node
+    node: Map
     written: str
     reason: str
     packages: frozenset[str]
@@ -90,9 +99,11 @@ class Excludes:
         self.excluded += parts
         return left
 
-    def report_idle(self) -> None:
+    def report_idle(self, spoilt: Collection[str]) -> None:
+        """A rule may be idle only because of a mistake in one of the `spoilt` keys; then nothing is said of it."""
         for rule in self._rules:
-            if rule not in self._used:
+            named = {"cuda", *(key for name in rule.node.entries for key in _RESTS_ON.get(name, ()))}
+            if rule not in self._used and named.isdisjoint(spoilt):
                 message = f"this exclude matches no cell: {rule.written}"
                 self._reader.report(rule.node, message, "remove it, or name values that the matrix has")
 
@@ -119,9 +130,7 @@ def _read_rule(reader: Reader, node: Node, packages: Collection[str]) -> Rule | 
         "python": reader.words(fields.get("python"), "python", versions.parse_python),
         "nccl": reader.words(fields.get("nccl"), "nccl", versions.parse_any_linkage),
         "torch": reader.words(fields.get("torch"), "torch", versions.parse_torch),
-        "formats": [
-            word for key in ("formats", "format") for word in reader.words(fields.get(key), key, versions.parse_format)
-        ],
+        "formats": reader.words(fields.get("formats") or fields.get("format"), "formats", versions.parse_format),
     }
     sms = frozenset(sm for sm, _ in reader.words(fields.get("sm"), "sm", parse_sm))
     written = [
@@ -130,7 +139,10 @@ def _read_rule(reader: Reader, node: Node, packages: Collection[str]) -> Rule | 
     reason = reader.value(fields.get("reason"), "reason", str) or f"excluded on line {node.line}"
     if reader.source.count > before:
         return None
-    if not written or (isinstance(node, Map) and len(written) < len(node.entries.keys() - {"reason", "format"})):
+    if {"format", "formats"} <= fields.keys():
+        reader.report(node, "this exclude has both format and formats", "keep one of them")
+        return None
+    if not (written and isinstance(node, Map)) or len(written) < len(node.entries.keys() - {"reason"}):
         reader.report(
             node, "this exclude lacks a value to match", "name a package or an axis, as in  {cuda: 13, reason: ...}"
         )

@@ -59,12 +59,12 @@ def load(path: Path) -> Matrix:
     renderer = EnvRenderer(reader)
     entries = _entries(reader, fields, renderer)
     _check_size(reader, entries)
-    axes_whole = not reader.source.count
+    spoilt = reader.spoilt | {axis for axis in REQUIRED for entry in entries if not getattr(entry.axes, axis)}
     excludes = Excludes(reader, fields.get("exclude"), dict.fromkeys(entry.package.name for entry in entries))
     planner = Planner(reader, excludes, renderer)
     cells = tuple(cell for entry in entries for cell in planner.cells(entry))
-    if axes_whole:
-        excludes.report_idle()
+    if entries:
+        excludes.report_idle(spoilt)
     matrix = Matrix(
         file=reader.source.file,
         cells=cells,

@@ -140,12 +140,14 @@ def _test(reader: Reader, node: Node, what: str) -> TestSettings:
         arguments = reader.value(command, "command", _command) or ()
     else:
         arguments = tuple(word.text for item in reader.items(command) if (word := reader.scalar(item, "command")))
+    marker = fields.get("gpu_marker")
+    unmarked = isinstance(marker, Scalar) and not marker.text
     return TestSettings(
         sources=reader.values(fields.get("sources"), "sources", _inside_project),
         requires=reader.values(fields.get("requires"), "requires", _requirement),
         imports=tuple(reader.words(fields.get("imports"), "imports", _module)),
         command=arguments,
-        gpu_marker=reader.value(fields.get("gpu_marker"), "gpu_marker", _marker) or "gpu",
+        gpu_marker="" if unmarked else reader.value(marker, "gpu_marker", _marker) or "gpu",
     )
 
 

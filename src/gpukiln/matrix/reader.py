@@ -87,6 +87,7 @@ class Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.report = source.report
+        self.spoilt: set[str] = set()  # the keys of which some value has been left out
         self._paths: dict[str, Path] = {}
 
     def entries(self, node: Node | None, what: str) -> list[tuple[Scalar, Node]]:
@@ -110,6 +111,7 @@ class Reader:
                 found[key.text] = value
         for name in misspelt - {None, *found}:
             found[str(name)] = MISSPELT
+            self.spoilt.add(str(name))
         for name in required:
             if name not in found and isinstance(node, Map):
                 self.report(node, f"{what} has no {name}", f"add  {name}: ...")
@@ -123,6 +125,7 @@ class Reader:
                 self.report(node, f"{what} holds a NUL character", "remove it")
                 return None
             return node
+        self.spoilt.add(what)
         fix = "give one value, in quotes if it holds ': ' or starts with a bracket"
         self.report(node, f"{what} must be a single value, not {_KINDS[type(node)]}", fix)
         return None
@@ -137,6 +140,7 @@ class Reader:
             return parse(text)
         except Invalid as error:
             quotes = "; these curly quotes are not quotes to YAML" if re.search("[\u2018-\u201e]", text) else ""
+            self.spoilt.add(what)
             self.report(scalar, error.message + quotes, error.fix)
             return None
 

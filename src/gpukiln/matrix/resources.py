@@ -33,7 +33,10 @@ def read_runners(reader: Reader, node: Node | None) -> tuple[Runner, ...]:
 
 def _source(reader: Reader, node: Node) -> NcclSource:
     what = "a source of static NCCL"
-    kinds = [kind for kind in _NEEDS if isinstance(node, Map) and kind in node.entries]
+    if not isinstance(node, Map):
+        reader.report(node, f"{what} must be a mapping", "write  folder: PATH, or a url or apt with its sha256")
+        return NcclSource()
+    kinds = [kind for kind in _NEEDS if kind in node.entries]
     fields = reader.fields(node, what, NCCL_SOURCE_KEYS, (*kinds, *_NEEDS[kinds[0]]) if len(kinds) == 1 else ())
     if len([kind for kind in _NEEDS if kind in fields]) != 1 and not (len(kinds) == 1 and kinds[0] not in fields):
         reader.report(node, f"{what} needs exactly one of folder, url and apt", "give each source its own list item")

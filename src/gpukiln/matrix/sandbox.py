@@ -54,7 +54,8 @@ class Template:
                 text = self._sandbox.bounded(text + piece)
         except (jinja2.TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise Invalid(
-                f"the template failed: {error}", "sm, ptx and pythons are lists of text; cuda_major is a number"
+                f"the template failed: {error}",
+                "sm, sm_list, ptx and pythons are lists of text; cuda_major is a number",
             ) from None
         if "\0" in text:
             raise Invalid("the result holds a NUL character", "remove it")

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gpukiln import facts
 from gpukiln.matrix.document import Map, Node, Scalar
-from gpukiln.matrix.reader import Invalid, Reader, quoted
+from gpukiln.matrix.reader import MISSPELT, Invalid, Reader, quoted
 from gpukiln.matrix.versions import CUDAS, parse_cuda_pattern
 from gpukiln.sm import Sm, Targets
 
@@ -47,6 +47,8 @@ def read_by_cuda(reader: Reader, node: Node | None, what: str, read: Callable[[N
         return {}
     if not isinstance(node, Map):
         return {ANY_CUDA: read(node)}
+    if node is not MISSPELT and not node.entries:
+        reader.report(node, f"{what} is empty", "give it a list, or a list for each CUDA")
     pairs = [(reader.value(key, what, parse_cuda_pattern), read(value)) for key, value in node.entries.values()]
     return {key: value for key, value in pairs if key}
 

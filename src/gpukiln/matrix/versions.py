@@ -7,7 +7,7 @@ from gpukiln import facts
 from gpukiln.matrix.reader import Invalid, one_of, quoted
 from gpukiln.model import Format, Linkage
 
-PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15", "3.15t")
 CUDAS = tuple(name for name, release in facts.RELEASES.items() if not release.unbuildable)
 FORMATS: tuple[Format, ...] = get_args(Format)
 LINKAGES: tuple[Linkage, ...] = ("shared", "static")
@@ -21,6 +21,8 @@ def parse_python(text: str) -> str:
     short = re.fullmatch(r"(?:cp|py|python)?3\.?(\d\dt?)", text.lower())
     if short and f"3.{short[1]}" in PYTHONS:
         return f"3.{short[1]}"
+    if short and short[1] == "13t":
+        raise Invalid("Python 3.13t is not supported: cibuildwheel no longer builds for it", "use 3.14t")
     fix = _shortened(text, PYTHONS) or f"use one of: {', '.join(PYTHONS)}"
     raise Invalid(f"Python {quoted(text)} is not supported", fix)
 

@@ -1,0 +1,66 @@
+"""The JSON Schema and docs/matrix.md say what the loader does."""
+
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from gpukiln import facts, model
+from gpukiln.matrix import env, excludes, load, loader, packages, resources, sandbox
+
+SCHEMA = json.loads((facts.DATA / "matrix.schema.json").read_text())
+PAGE = (Path(__file__).parents[2] / "docs/matrix.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+KEYS = {
+    "": loader.TOP_KEYS,
+    "package": packages.PACKAGE_KEYS,
+    "sdist": packages.SDIST_KEYS,
+    "conda": packages.CONDA_KEYS,
+    "test": packages.TEST_KEYS,
+    "waiver": packages.WAIVER_KEYS,
+    "systemLibrary": packages.SYSTEM_LIBRARY_KEYS,
+    "exclude": excludes.EXCLUDE_KEYS,
+    "ncclSource": resources.NCCL_SOURCE_KEYS,
+    "runner": resources.RUNNER_KEYS,
+}
+
+
+def properties(name):
+    return (SCHEMA["$defs"][name] if name else SCHEMA)["properties"]
+
+
+@pytest.mark.parametrize("name", KEYS)
+def test_the_schema_has_the_keys_of_the_loader(name):
+    assert set(properties(name)) == set(KEYS[name])
+
+
+def test_the_schema_has_the_words_of_the_loader():
+    jsonschema.Draft202012Validator.check_schema(SCHEMA)
+    assert set(properties("waiver")["rule"]["enum"]) == set(model.AUDIT_RULES)
+    assert set(properties("package")["libraries"]["anyOf"][0]["enum"]) == set(packages.LIBRARIES)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_each_example_loads_and_validates(write, example):
+    assert load(write(example)).cells
+    jsonschema.validate(yaml.safe_load(example), SCHEMA)
+
+
+@pytest.mark.parametrize("package", ["sdist: a==1, path: demo", "abi: abi4", "waivers: {rule: no-ptx}", "pyhton: 3.12"])
+def test_both_refuse(matrix, problems, package):
+    file = matrix(package)
+    assert problems(file)
+    assert not jsonschema.Draft202012Validator(SCHEMA).is_valid(yaml.safe_load(file.read_text()))
+
+
+def test_the_page_names_every_key_field_and_filter():
+    words = {*(key for keys in KEYS.values() for key in keys), *env.FIELDS, *sandbox.FILTERS, *packages.LIBRARIES}
+    assert {word for word in words - {"cudart"} if not re.search(f"`{word}[`:]", PAGE)} == set()
+
+
+def test_the_page_shows_what_plan_prints(write, plan):
+    table = re.search(r"```\n(GPU coverage.*?)```", PAGE, re.DOTALL)[1]
+    assert table in plan(write(EXAMPLES[1]))[1]
