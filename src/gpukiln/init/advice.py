@@ -9,7 +9,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpukiln import facts
 from gpukiln.init.layout import Project
-from gpukiln.init.requirements import missing_requirements
+from gpukiln.init.requirements import missing_requirements, requirements_of_tests
 from gpukiln.matrix.packages import LIBRARIES
 from gpukiln.matrix.versions import PYTHONS
 from gpukiln.model import Abi
@@ -41,6 +41,7 @@ class Advice:
     libraries: Sequence[str]
     system_libraries: Sequence[str]
     build_requires: Sequence[str]
+    test_requires: Sequence[str]
     force_sm: str  # the reason; empty if the build follows the cell's list unaided
     env: Mapping[str, str]
     config_settings: Mapping[str, Sequence[str]]
@@ -67,6 +68,7 @@ def advise(project: Project) -> Advice:
         libraries=_libraries(project),
         system_libraries=[name for name, sign in _SYSTEM_LIBRARIES.items() if re.search(sign, linked, re.MULTILINE)],
         build_requires=requires,
+        test_requires=requirements_of_tests(project),
         force_sm=_why_force_sm(project, text, torch),
         env=env | _cmake_args(project),
         config_settings=_config_settings(project),

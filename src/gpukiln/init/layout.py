@@ -94,7 +94,7 @@ def _read_project(folder: Path, metadata: Metadata, apart: set[Path]) -> Project
             name for name in folders if Path(parent, name) not in apart and _searched(Path(parent, name))
         )
         for file in (Path(parent, name) for name in sorted(names)):
-            if file.name in _BUILD_FILES or file.suffix == ".cmake":
+            if file.name in _BUILD_FILES or (file.suffix == ".cmake" and not file.name.startswith("Find")):
                 build_files.append(file)
             elif file.suffix in _SOURCES:
                 sources.append(file)

@@ -1,4 +1,4 @@
-"""The build requirements that a setup.py relies on and its pyproject.toml does not declare."""
+"""What a project's build and tests rely on, and would not be given."""
 
 import re
 from collections.abc import Iterable
@@ -44,6 +44,21 @@ def missing_requirements(project: Project, torch_axis: bool) -> tuple[list[str],
         for name in _names([text]) - declared:
             missing.setdefault(name, text)
     return sorted(missing.values(), key=str.lower), sorted(unknown)
+
+
+def requirements_of_tests(project: Project) -> list[str]:
+    """What the project's own lists say that its tests need, beyond pytest. Of a list for developers, only plugins."""
+    if not any((project.folder / name).is_dir() for name in ("tests", "test")):
+        return []
+    metadata, wanted = project.metadata, []
+    tables = [metadata.find("project.optional-dependencies"), metadata.find("dependency-groups")]
+    for table in [*tables, project.script.setup.get("extras_require")]:
+        for group, prefix in {"test": "", "tests": "", "testing": "", "dev": "pytest-"}.items():
+            listed = table.get(group) if isinstance(table, dict) else None
+            items = listed if isinstance(listed, list) else []
+            wanted += [text for text in items if isinstance(text, str) and text.startswith(prefix) and "@" not in text]
+    own = {"pytest", canonicalize_name(metadata.text("project.name"))}
+    return [text for text in dict.fromkeys(wanted) if _names([text]) - own]
 
 
 def _tools(project: Project) -> list[str]:

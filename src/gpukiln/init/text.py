@@ -70,6 +70,8 @@ def _settings(root: Path, member: Advice, common: Sequence[str]) -> Iterator[str
     if member.config_settings:
         pairs = ", ".join(f"{name}: {_list(values)}" for name, values in member.config_settings.items())
         yield f"config_settings: {{{pairs}}}  # CUDA is optional in this project"
+    if member.test_requires:
+        yield f"test: {{requires: {_list(member.test_requires)}}}"
     for note in member.notes:
         yield "# Check: " + "".join(character if character.isprintable() else " " for character in note)
 
