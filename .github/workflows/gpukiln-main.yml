@@ -1,0 +1,199 @@
+# Rendered by `gpukiln ci` from "matrix.yaml": do not edit.
+# Change that file or the template ci/main.yml.j2, and run it again.
+name: gpukiln main
+
+on:
+  push:
+    branches: ["main"]
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: gpukiln-main-${{ github.ref }}
+  cancel-in-progress: false
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    name: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    outputs:
+      packages: ${{ steps.plan.outputs.packages }}
+      builds: ${{ steps.plan.outputs.builds }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - name: Check that the workflows match the matrix
+        run: ./scripts/nox -s ci -- --check
+      - name: Choose the cells
+        id: plan
+        run: ./scripts/nox -s ci -- plan
+
+  check:
+    name: ${{ matrix.session }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        session: ["lint", "tests"]
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - name: Run the session
+        env:
+          SESSION: ${{ matrix.session }}
+        run: ./scripts/nox -s "$SESSION"
+
+  build:
+    name: build ${{ matrix.name }}
+    needs: plan
+    if: needs.plan.outputs.packages != '[]'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.builds) }}
+    env:
+      JOB: ${{ matrix.name }}
+      CUDA: ${{ matrix.cuda }}
+      CELLS: ${{ matrix.cells }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          submodules: recursive
+          fetch-depth: 0
+      - name: Restore the cache
+        uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: ${{ runner.temp }}/cache
+          key: gpukiln/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: gpukiln/${{ matrix.name }}/
+      - name: Build and audit
+        env:
+          GPUKILN_CACHE: ${{ runner.temp }}/cache
+        run: >-
+          ./scripts/nox -s "build-cuda$CUDA" --
+          --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB"
+      - name: Trim the cache
+        env:
+          GPUKILN_CACHE: ${{ runner.temp }}/cache
+        run: ./scripts/nox -s cache -- --prune 1GB
+      - name: Save the cache
+        uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: ${{ runner.temp }}/cache
+          key: gpukiln/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Install and test without a GPU
+        run: >-
+          ./scripts/nox -s "test-cuda$CUDA" --
+          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off
+      - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
+        if: ${{ !cancelled() }}
+        with:
+          name: part-build-${{ matrix.name }}
+          path: |
+            ${{ runner.temp }}/parts
+          overwrite: true
+          retention-days: 7
+
+  route:
+    name: route
+    needs: build
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    outputs:
+      routes: ${{ steps.route.outputs.routes }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          pattern: part-build-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/parts
+      - name: Merge the jobs' outputs
+        id: merge
+        run: ./scripts/nox -s merge -- "$RUNNER_TEMP"/parts/* --out "$RUNNER_TEMP/dist"
+      - name: Match the binaries to the runners
+        id: route
+        run: ./scripts/nox -s ci -- route --from "$RUNNER_TEMP/dist"
+
+  gpu:
+    name: gpu
+    needs: route
+    if: needs.route.outputs.routes != '{}'
+    permissions:
+      contents: read
+    uses: ./.github/workflows/gpukiln-gpu.yml # zizmor: ignore[self-repository] actionlint does not know $/
+    with:
+      routes: ${{ needs.route.outputs.routes }}
+
+  gate:
+    name: gpukiln gate
+    needs: ["plan", "build", "route", "gpu", "check"]
+    # GitHub counts a skipped check as passed, so this one always runs.
+    if: always()
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          pattern: part-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/parts
+      - name: Merge the jobs' outputs
+        id: merge
+        if: needs.plan.outputs.packages != '[]'
+        run: ./scripts/nox -s merge -- "$RUNNER_TEMP"/parts/* --out "$RUNNER_TEMP/dist"
+      - name: Demand a result for each planned cell
+        if: always()
+        env:
+          PACKAGES: ${{ needs.plan.outputs.packages }}
+          FORK: "false"
+          RESULTS: >-
+            plan=${{ needs.plan.result }}
+            build=${{ needs.build.result }}
+            route=${{ needs.route.result }}
+            gpu=${{ needs.gpu.result }}
+            check=${{ needs.check.result }}
+        run: >-
+          ./scripts/nox -s ci --
+          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --results "$RESULTS" --fork "$FORK"
+      - name: Report
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        run: ./scripts/nox -s report -- --from "$RUNNER_TEMP/dist" --markdown
+      - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        with:
+          name: dist
+          path: ${{ runner.temp }}/dist
+          overwrite: true
+          retention-days: 14
