@@ -9,6 +9,7 @@ namespace {
 // Loads that a thread has in flight at once.
 constexpr int kBatch = 8;
 constexpr int64_t kMostParts = 2048;
+constexpr int64_t kManyLines = 4096, kShortRow = 48, kShortColumn = 128;
 
 // A reducer folds batches of values into a float2 state, merges states, and turns the last into the result.
 struct Sum {
@@ -126,6 +127,15 @@ __global__ void columns_kernel(Reduction job, int64_t span, float2* scratch) {
   }
 }
 
+// A thread takes a whole line. For many short lines, the kernels above would spend their time merging.
+template <typename R>
+__global__ void short_lines_kernel(Reduction job, int64_t outputs, int64_t length) {
+  const int64_t between = job.axis == 1 ? job.cols : 1, within = job.axis == 1 ? 1 : job.cols;
+  for (int64_t output = thread_index(); output < outputs; output += thread_count()) {
+    finish<R>(job, output, fold_line<R, 1>(job, job.matrix + output * between, within, 0, length));
+  }
+}
+
 // A warp merges the parts of one output.
 template <typename R>
 __global__ void parts_kernel(Reduction job, int64_t outputs, int parts, const float2* scratch) {
@@ -143,6 +153,10 @@ int launch(const Reduction& job, float2* scratch, cudaStream_t stream) {
   const bool by_row = job.axis == 1;
   const int64_t outputs = by_row ? job.rows : job.cols, length = by_row ? job.cols : job.rows;
   if (outputs == 0) return 0;
+  if (outputs >= kManyLines && length <= (by_row ? kShortRow : kShortColumn)) {
+    short_lines_kernel<R><<<blocks_for(outputs, kBlock), kBlock, 0, stream>>>(job, outputs, length);
+    return cudaGetLastError();
+  }
   // Enough parts to fill a large GPU, each of at least four batches per thread, and no more than scratch holds.
   const int64_t shortest_span = 4 * kBatch * (by_row ? kWarp : kWarpsPerBlock);
   const int64_t room = by_row ? kScratchParts / 8 / outputs : kScratchParts / kWarp / divide_up(outputs, kWarp);

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 pytestmark = pytest.mark.gpu
 
-# Off the edges of warps, batches and blocks; tall and wide enough to be split into parts; and more tiles than blocks.
-SHAPES = [(1, 1), (3, 5), (33, 257), (1025, 70), (70001, 3), (2, 270001), (3000, 1), (1, 3000)]
+# Off the edges of warps, batches and blocks; tall and wide enough to be split into parts; many short lines.
+SHAPES = [(1, 1), (3, 5), (33, 257), (1025, 70), (70001, 3), (2, 70001), (4099, 45), (45, 4099), (3000, 1), (1, 3000)]
 REDUCTIONS = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min, "logsumexp": np.logaddexp.reduce}
 
 
@@ -73,6 +73,11 @@ def test_reductions(values, name, shape):
     for axis in (None, 0, 1, -1):
         expected = REDUCTIONS[name](a.astype(np.float64), axis=axis, keepdims=True)
         assert_allclose(getattr(Matrix(a), name)(axis).numpy(), expected, rtol=1e-5)
+
+
+def test_reduction_of_more_columns_than_the_grid_covers(values):
+    row = values(1, 270001)
+    assert_array_equal((cudamat.full((129, 1), 0) + Matrix(row)).max(0).numpy(), row)
 
 
 @pytest.mark.parametrize("name", REDUCTIONS)

@@ -19,7 +19,7 @@ def pot_plan(a, b, cost, reg, **options):
     return ot.sinkhorn(a, b, cost.astype(np.float64), reg, method="sinkhorn_log", warn=False, **options)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (50, 70), (300, 1100), (5000, 5)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (50, 70), (300, 1100), (5000, 11), (11, 5000)])
 @pytest.mark.parametrize("reg", [1, 0.001])  # At 0.001, exp(-cost / reg) underflows even in float64.
 def test_the_iterates_are_those_of_pot(shape, reg):
     a, b, cost = problem(*shape)
