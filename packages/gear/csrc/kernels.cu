@@ -12,24 +12,27 @@ using Key = unsigned long long;
 
 // ---- Priorities
 
-__global__ void find_fault(const int64_t* indices, const float* priorities, int64_t count, int64_t size, Key* fault) {
-  const int64_t i = thread_index();
-  if (i >= count) return;
-  const bool good_priority = !priorities || (priorities[i] >= 0 && priorities[i] <= FLT_MAX);
-  if (indices[i] < 0 || indices[i] >= size || !good_priority) atomicMin(fault, static_cast<Key>(i));
-}
-
-__global__ void clear_priorities(float* stored, const int64_t* indices, int64_t count) {
-  if (thread_index() < count) stored[indices[thread_index()]] = 0;
-}
-
 // Floats that are not negative order as their bits do; -0.0 reads as the lowest integer and so changes nothing.
-__global__ void raise_priorities(int* stored, const int64_t* indices, const int* priorities, int64_t count,
-                                 int* highest) {
-  const int64_t i = thread_index();
-  if (i >= count) return;
-  atomicMax(stored + indices[i], priorities[i]);
-  atomicMax(highest, priorities[i]);
+__device__ void raise_to(float* stored, float priority) {
+  atomicMax(reinterpret_cast<int*>(stored), __float_as_int(priority));
+}
+
+__device__ bool report_fault(const Change& change, int64_t i) {
+  if (i >= change.count) return false;
+  const bool bad_priority = change.priorities && !(change.priorities[i] >= 0 && change.priorities[i] <= FLT_MAX);
+  const bool bad = bad_priority || change.indices[i] < 0 || change.indices[i] >= change.size;
+  if (bad) atomicMin(reinterpret_cast<Key*>(change.fault), static_cast<Key>(i));
+  return bad;
+}
+
+__device__ void clear_priority(const Tree& tree, const Change& change, int64_t i) {
+  if (i < change.count) tree.priorities[change.indices[i]] = 0;
+}
+
+__device__ void raise_priority(const Tree& tree, const Change& change, int64_t i) {
+  if (i >= change.count) return;
+  raise_to(tree.priorities + change.indices[i], change.priorities[i]);
+  raise_to(tree.highest, change.priorities[i]);
 }
 
 __device__ double weight(const Tree& tree, int level, int64_t node) {
@@ -39,13 +42,52 @@ __device__ double weight(const Tree& tree, int level, int64_t node) {
   return priority == 0 || tree.alpha == 1 ? priority : exp2f(tree.alpha * log2f(priority));
 }
 
-// One warp for each changed slot, or with no indices for each node of the level.
-__global__ void sum_children(Tree tree, int level, const int64_t* indices, int64_t count) {
-  if (warp_index() >= count) return;
+// A level is summed once for each changed slot or, if that is less work, once for each of its nodes.
+__host__ __device__ int64_t sums_due(const Tree& tree, const Change& change, int level) {
+  return change.count < tree.width[level] ? change.count : tree.width[level];
+}
+
+// Run by one warp.
+__device__ void sum_children(const Tree& tree, const Change& change, int level, int64_t i) {
   static_assert(kFanOut == 1 << 5);
-  const int64_t node = indices ? indices[warp_index()] >> (5 * level) : warp_index();
+  const int64_t node = change.count < tree.width[level] ? change.indices[i] >> (5 * level) : i;
   const double sum = warp_sum(weight(tree, level - 1, node * kFanOut + lane_index()));
   if (lane_index() == 0) tree.sums[tree.start[level] + node] = sum;
+}
+
+__global__ void find_fault(Change change) { report_fault(change, thread_index()); }
+
+__global__ void clear_priorities(Tree tree, Change change) {
+  if (*change.fault < 0) clear_priority(tree, change, thread_index());
+}
+
+__global__ void raise_priorities(Tree tree, Change change) {
+  if (*change.fault < 0) raise_priority(tree, change, thread_index());
+}
+
+__global__ void sum_level(Tree tree, Change change, int level) {
+  if (*change.fault >= 0 || warp_index() >= sums_due(tree, change, level)) return;
+  sum_children(tree, change, level, warp_index());
+}
+
+constexpr int kFewChanges = 256;
+constexpr int kFewThreads = 1024;
+
+// The four kernels above in one block: for a small batch their launches cost more than their work.
+__global__ void __launch_bounds__(kFewThreads) change_few(Tree tree, Change change) {
+  if (threadIdx.x == 0) *change.fault = -1;
+  __syncthreads();
+  if (__syncthreads_or(report_fault(change, threadIdx.x))) return;
+  clear_priority(tree, change, threadIdx.x);
+  __syncthreads();
+  raise_priority(tree, change, threadIdx.x);
+  for (int level = 1; level <= tree.depth; ++level) {
+    __syncthreads();
+#pragma unroll 1
+    for (int64_t i = warp_index(); i < sums_due(tree, change, level); i += kFewThreads / kWarp) {
+      sum_children(tree, change, level, i);
+    }
+  }
 }
 
 // One warp walks each draw down from the root.
@@ -172,23 +214,22 @@ using cudakit::kWarp;
 using cudakit::launch;
 using kernels::Key;
 
-void find_fault(const int64_t* indices, const float* priorities, int64_t count, int64_t size, int64_t* fault,
-                cudaStream_t stream) {
-  check(cudaMemsetAsync(fault, 0xff, sizeof *fault, stream), "find_fault");
-  launch("find_fault", kernels::find_fault, count, stream, indices, priorities, count, size,
-         reinterpret_cast<Key*>(fault));
+void find_fault(const Change& change, cudaStream_t stream) {
+  check(cudaMemsetAsync(change.fault, 0xff, sizeof *change.fault, stream), "find_fault");
+  launch("find_fault", kernels::find_fault, change.count, stream, change);
 }
 
-void set_priorities(const Tree& tree, const int64_t* indices, const float* priorities, int64_t count, float* highest,
-                    cudaStream_t stream) {
-  launch("clear_priorities", kernels::clear_priorities, count, stream, tree.priorities, indices, count);
-  launch("raise_priorities", kernels::raise_priorities, count, stream, reinterpret_cast<int*>(tree.priorities), indices,
-         reinterpret_cast<const int*>(priorities), count, reinterpret_cast<int*>(highest));
+void set_priorities(const Tree& tree, const Change& change, cudaStream_t stream) {
+  if (change.count <= kernels::kFewChanges) {
+    kernels::change_few<<<1, kernels::kFewThreads, 0, stream>>>(tree, change);
+    return cudakit::check_launch("change_few");
+  }
+  find_fault(change, stream);
+  launch("clear_priorities", kernels::clear_priorities, change.count, stream, tree, change);
+  launch("raise_priorities", kernels::raise_priorities, change.count, stream, tree, change);
   for (int level = 1; level <= tree.depth; ++level) {
-    const bool whole_level = tree.width[level] <= count;
-    const int64_t warps = whole_level ? tree.width[level] : count;
-    launch("sum_children", kernels::sum_children, warps * kWarp, stream, tree, level, whole_level ? nullptr : indices,
-           warps);
+    const int64_t warps = kernels::sums_due(tree, change, level);
+    launch("sum_level", kernels::sum_level, warps * kWarp, stream, tree, change, level);
   }
 }
 

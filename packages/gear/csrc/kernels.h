@@ -16,20 +16,28 @@ constexpr int kMaxDepth = 7;
 struct Tree {
   float* priorities;
   double* sums;
+  float* highest;  // The highest priority ever set.
   float alpha;
   int depth;
   int64_t width[kMaxDepth + 1];
   int64_t start[kMaxDepth + 1];
 };
 
-// Writes to `fault` the first position whose index is outside [0, size) or whose priority (if given) is negative or
-// not finite, or -1.
-void find_fault(const int64_t* indices, const float* priorities, int64_t count, int64_t size, int64_t* fault,
-                cudaStream_t stream);
+// New priorities, not yet checked, for slots of a buffer that holds `size` items.
+struct Change {
+  const int64_t* indices;
+  const float* priorities;
+  int64_t count;
+  int64_t size;
+  int64_t* fault;
+};
 
-// Of the priorities given for one index the largest wins. `highest` is raised to the largest of all.
-void set_priorities(const Tree& tree, const int64_t* indices, const float* priorities, int64_t count, float* highest,
-                    cudaStream_t stream);
+// Writes to `fault` the first position whose index is outside [0, size) or whose priority (if given) is negative or
+// not finite, or else -1.
+void find_fault(const Change& change, cudaStream_t stream);
+
+// Does find_fault, and with no fault makes the change. Of the priorities given for one index the largest wins.
+void set_priorities(const Tree& tree, const Change& change, cudaStream_t stream);
 
 // Maps each draw in [0, 1) to the slot at that point of the cumulative weight.
 void sample(const Tree& tree, int64_t size, const double* draws, int64_t count, int64_t* indices, float* probabilities,

@@ -10,6 +10,7 @@ using cudakit::GpuCall;
 using cudakit::require;
 using cudakit::ScalarType;
 using cudakit::Tensor;
+using cudakit::text;
 using Tensors = std::vector<Tensor>;
 
 gear::Tree shape_tree(int64_t capacity) {
@@ -48,31 +49,40 @@ T fetch(const GpuCall& call, const T* on_gpu) {
   return value;
 }
 
-// Waits for the stream: the price of an exception in place of a device-side assert, which would kill the context.
-void validate(Tensor indices, std::optional<Tensor> priorities, int64_t size, Tensor scratch, int64_t stream) {
-  const GpuCall call(scratch, "scratch", stream);
+gear::Change change_of(const GpuCall& call, const Tensor& indices, int64_t size, const Tensor& fault) {
   const int64_t count = indices.numel();
-  const auto* slots = call.array<int64_t>(indices, "indices", ScalarType::Long, {count});
-  const auto* values = priorities ? call.array<float>(*priorities, "priorities", ScalarType::Float, {count}) : nullptr;
-  auto* fault = call.array<int64_t>(scratch, "scratch", ScalarType::Long, {1});
-  gear::find_fault(slots, values, count, size, fault, call.stream);
-  const int64_t at = fetch(call, fault);
-  if (at < 0) return;
-  const int64_t slot = fetch(call, slots + at);
-  if (slot < 0 || slot >= size) {
-    throw std::out_of_range(cudakit::text("indices[", at, "] is ", slot, " but the buffer holds ", size, " items"));
-  }
-  require(false, "priorities[", at, "] is ", fetch(call, values + at), " but must be finite and not negative");
+  return {call.array<int64_t>(indices, "indices", ScalarType::Long, {count}), nullptr, count, size,
+          call.array<int64_t>(fault, "fault", ScalarType::Long, {1})};
 }
 
-void set_priorities(Tensor stored, Tensor sums, Tensor highest, double alpha, Tensor indices, Tensor priorities,
-                    int64_t stream) {
+// Waits for the stream: the price of an exception in place of a device-side assert, which would kill the context.
+void raise_fault(const GpuCall& call, const gear::Change& change) {
+  const int64_t at = fetch(call, change.fault);
+  if (at < 0) return;
+  const int64_t slot = fetch(call, change.indices + at);
+  if (slot < 0 || slot >= change.size) {
+    throw std::out_of_range(text("indices[", at, "] is ", slot, " but the buffer holds ", change.size, " items"));
+  }
+  throw std::invalid_argument(
+      text("priorities[", at, "] is ", fetch(call, change.priorities + at), " but must be finite and not negative"));
+}
+
+void check_indices(Tensor indices, int64_t size, Tensor fault, int64_t stream) {
+  const GpuCall call(fault, "fault", stream);
+  const gear::Change change = change_of(call, indices, size, fault);
+  gear::find_fault(change, call.stream);
+  raise_fault(call, change);
+}
+
+void set_priorities(Tensor stored, Tensor sums, Tensor highest, double alpha, int64_t size, Tensor indices,
+                    Tensor priorities, Tensor fault, bool wait, int64_t stream) {
   const GpuCall call(stored, "stored", stream);
-  const int64_t count = indices.numel();
-  gear::set_priorities(tree_of(call, stored, sums, alpha, 0),
-                       call.array<int64_t>(indices, "indices", ScalarType::Long, {count}),
-                       call.array<float>(priorities, "priorities", ScalarType::Float, {count}), count,
-                       call.array<float>(highest, "highest", ScalarType::Float, {1}), call.stream);
+  gear::Tree tree = tree_of(call, stored, sums, alpha, size);
+  tree.highest = call.array<float>(highest, "highest", ScalarType::Float, {1});
+  gear::Change change = change_of(call, indices, size, fault);
+  change.priorities = call.array<float>(priorities, "priorities", ScalarType::Float, {change.count});
+  gear::set_priorities(tree, change, call.stream);
+  if (wait) raise_fault(call, change);
 }
 
 void sample(Tensor stored, Tensor sums, double alpha, int64_t size, Tensor draws, Tensor indices, Tensor probabilities,
@@ -153,7 +163,7 @@ int64_t allocate_pinned(int64_t bytes, int64_t device) {
   const GpuCall call(device, 0);
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
-        cudakit::text("pinning ", bytes, " bytes of host memory").c_str());
+        text("pinning ", bytes, " bytes of host memory").c_str());
   return reinterpret_cast<int64_t>(memory);
 }
 
@@ -168,10 +178,10 @@ void free_pinned(int64_t address, int64_t device) {
 STABLE_TORCH_LIBRARY_FRAGMENT(gpukiln_gear, m) {
   m.def("build_facts() -> (str, str, str)");
   m.def("tree_size(int capacity) -> int");
-  m.def("validate(Tensor indices, Tensor? priorities, int size, Tensor(a!) scratch, int stream) -> ()");
+  m.def("check_indices(Tensor indices, int size, Tensor(a!) fault, int stream) -> ()");
   m.def(
-      "set_priorities(Tensor(a!) stored, Tensor(b!) sums, Tensor(c!) highest, float alpha, Tensor indices, "
-      "Tensor priorities, int stream) -> ()");
+      "set_priorities(Tensor(a!) stored, Tensor(b!) sums, Tensor(c!) highest, float alpha, int size, Tensor indices, "
+      "Tensor priorities, Tensor(d!) fault, bool wait, int stream) -> ()");
   m.def(
       "sample(Tensor stored, Tensor sums, float alpha, int size, Tensor draws, Tensor(a!) indices, "
       "Tensor(b!) probabilities, int stream) -> ()");
@@ -187,7 +197,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(gpukiln_gear, m) {
 STABLE_TORCH_LIBRARY_IMPL(gpukiln_gear, CompositeExplicitAutograd, m) {
   m.impl("build_facts", TORCH_BOX(&cudakit::build_facts));
   m.impl("tree_size", TORCH_BOX(&tree_size));
-  m.impl("validate", TORCH_BOX(&validate));
+  m.impl("check_indices", TORCH_BOX(&check_indices));
   m.impl("set_priorities", TORCH_BOX(&set_priorities));
   m.impl("sample", TORCH_BOX(&sample));
   m.impl("top_k_scratch", TORCH_BOX(&top_k_scratch));

@@ -88,7 +88,7 @@ def test_with_no_weight_all_items_are_equally_likely():
     assert batch.probabilities.unique().tolist() == [0.25]
 
 
-@pytest.mark.parametrize("count", [3, 500, 20_000])
+@pytest.mark.parametrize("count", [3, 256, 257, 20_000])
 def test_update_keeps_the_largest_of_repeats_and_does_not_drift(count):
     expected = torch.rand(9000)
     buffer = numbered(expected)
@@ -126,6 +126,7 @@ def test_top_k_equals_a_stable_sort(make, size):
     ("indices", "priorities", "error", "message"),
     [
         ([0, 3], [5.0, 5.0], IndexError, r"indices\[1\] is 3 but the buffer holds 3"),
+        ([0] * 300 + [2**40, -1], [5.0] * 302, IndexError, r"indices\[300\] is 1099511627776"),
         ([-1], [5.0], IndexError, r"indices\[0\] is -1"),
         ([0, 1], [5.0, -1.0], ValueError, r"priorities\[1\] is -1"),
         ([0], [float("nan")], ValueError, "finite"),

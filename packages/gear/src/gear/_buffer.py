@@ -83,28 +83,24 @@ class ReplayBuffer:
         """Stores a batch of items, from any device, over the oldest ones, and returns their indices.
 
         Without `priorities` each gets the highest priority so far (at least 1), so that it is soon drawn.
+        With them, the call waits for the stream to check them.
         """
         count = self._count_items(items)
         indices = torch.arange(self._cursor, self._cursor + count, device=self.device) % self.capacity
-        stream = stream_of(self.device)
-        if priorities is None:
-            priorities = self._highest.repeat(count)
-        else:
-            priorities = self._on_gpu(priorities)
-            ops.validate(indices, priorities, self.capacity, self._fault, stream)
         # Host rows go by way of the GPU too: a direct write could overtake a gather that is still queued.
         rows = [self._on_gpu(items[name]) for name in self._fields]
-        ops.insert(list(self._fields.values()), rows, self._cursor, stream)
-        ops.set_priorities(self._priorities, self._sums, self._highest, self._alpha, indices, priorities, stream)
+        if priorities is None:
+            self._set_priorities(indices, self._highest.repeat(count), self.capacity, wait=False)
+        else:
+            self._set_priorities(indices, self._on_gpu(priorities), self.capacity, wait=True)
+        ops.insert(list(self._fields.values()), rows, self._cursor, stream_of(self.device))
         self._cursor = (self._cursor + count) % self.capacity
         self._size = min(self._size + count, self.capacity)
         return indices
 
     def update(self, indices: Tensor, priorities: Tensor) -> None:
         """Sets float32 priorities; where an index repeats, its largest wins. Waits for the stream to check them."""
-        indices, priorities, stream = self._on_gpu(indices), self._on_gpu(priorities), stream_of(self.device)
-        ops.validate(indices, priorities, self._size, self._fault, stream)
-        ops.set_priorities(self._priorities, self._sums, self._highest, self._alpha, indices, priorities, stream)
+        self._set_priorities(self._on_gpu(indices), self._on_gpu(priorities), self._size, wait=True)
 
     def sample(self, batch_size: int, *, generator: torch.Generator | None = None) -> Batch:
         """Draws items with replacement, without waiting for the GPU. If every priority is 0, all are equally likely."""
@@ -130,11 +126,15 @@ class ReplayBuffer:
     def gather(self, indices: Tensor) -> dict[str, Tensor]:
         """The items at int64 `indices`, on the GPU. Waits for the stream to check them."""
         indices, stream = self._on_gpu(indices), stream_of(self.device)
-        ops.validate(indices, None, self._size, self._fault, stream)
+        ops.check_indices(indices, self._size, self._fault, stream)
         return self._gather(indices, stream)
 
+    def _set_priorities(self, indices: Tensor, priorities: Tensor, size: int, *, wait: bool) -> None:
+        tree = self._priorities, self._sums, self._highest, self._alpha
+        ops.set_priorities(*tree, size, indices, priorities, self._fault, wait, stream_of(self.device))
+
     def _gather(self, indices: Tensor, stream: int) -> dict[str, Tensor]:
-        count = len(indices)
+        count = indices.shape[0]
         rows = {
             name: torch.empty((count, *field.shape[1:]), dtype=field.dtype, device=self.device)
             for name, field in self._fields.items()
@@ -158,7 +158,9 @@ class ReplayBuffer:
         return count
 
     def _on_gpu(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.device).contiguous()
+        if tensor.requires_grad or tensor.device != self.device:
+            tensor = tensor.detach().to(self.device)
+        return tensor.contiguous()
 
     def _empty(self, count: int, dtype: torch.dtype) -> Tensor:
         return torch.empty(count, dtype=dtype, device=self.device)

@@ -57,7 +57,9 @@ def resolve_gpu(device: torch.device | str | int) -> torch.device:
 
 
 def stream_of(device: torch.device) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream)
+    """The current stream, by PyTorch's shortcut where it has one: a Stream object costs as much as a launch."""
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return int(raw(device.index) if raw else torch.cuda.current_stream(device).cuda_stream)
 
 
 def pinned_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
