@@ -12,7 +12,7 @@ using cudakit::Tensor;
 
 void route(Tensor scores, Tensor queue, Tensor experts, Tensor slots, Tensor choices, Tensor demand, int64_t stream) {
   const GpuCall call(scores, "scores", stream);
-  require(scores.dim() == 2 && experts.dim() == 2 && choices.dim() == 2, "scores, experts and choices must be matrices");
+  require(scores.dim() == 2 && experts.dim() == 2 && choices.dim() == 2, "scores, experts and choices must be 2-D");
   const int64_t tokens = scores.size(0), count = scores.size(1), k = experts.size(1), capacity = choices.size(1);
   require(1 <= k && k <= count && count <= INT32_MAX, "cannot choose ", k, " of ", count, " experts");
   const brt::Assignment result{call.array<int64_t>(experts, "experts", ScalarType::Long, {tokens, k}),
@@ -35,7 +35,7 @@ brt::Dtype dtype_of(ScalarType type) {
 template <void (*Kernel)(const brt::Traffic&, cudaStream_t)>
 void move(Tensor tokens, Tensor buffers, std::optional<Tensor> weights, Tensor slots, Tensor choices, int64_t stream) {
   const GpuCall call(slots, "slots", stream);
-  require(tokens.dim() == 2 && slots.dim() == 2 && choices.dim() == 2, "tokens, slots and choices must be matrices");
+  require(tokens.dim() == 2 && slots.dim() == 2 && choices.dim() == 2, "tokens, slots and choices must be 2-D");
   require(weights || Kernel != brt::match, "match needs weights to write");
   const int64_t count = slots.size(0), k = slots.size(1), width = tokens.size(1);
   const int64_t experts = choices.size(0), capacity = choices.size(1);

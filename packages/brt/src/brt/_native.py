@@ -50,4 +50,6 @@ def stream_for(device: torch.device, name: str) -> int:
     if device.type != "cuda":
         require_gpu()
         raise ValueError(f"{name} must be on a CUDA device, not {device}")
+    if shortcut := getattr(torch._C, "_cuda_getCurrentRawStream", None):  # Spares making a Stream object.
+        return int(shortcut(device.index))
     return int(torch.cuda.current_stream(device).cuda_stream)
