@@ -53,7 +53,7 @@ def make_toolkit(cuda, extras, settings):
 
     def make(scratch, final):
         conda.install(conda.solve(specs, settings), scratch, settings, Reporter(), target=final)
-        cuda_home.add_layout(scratch, PLATFORM)
+        cuda_home.add_layout(scratch, final, PLATFORM)
         nvcc = scratch / cuda_home.CLASSIC / "bin/nvcc"
         nvcc.write_text(f'#!/bin/sh\nexec {shlex.quote(str(final / "bin/nvcc"))} "$@"\n')
         nvcc.chmod(0o755)

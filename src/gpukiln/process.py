@@ -41,14 +41,18 @@ def run(
     stdin: str = "",
     timeout: float | None = None,
     check: bool = True,
+    shown: Sequence[str] = (),
 ) -> Result:
-    """Run a program to its end. With `log`, both its streams are appended there and come back as `stdout`."""
+    """Run a program to its end. With `log`, both its streams are appended there and come back as `stdout`.
+
+    The log names the command by `shown`, if given.
+    """
     argv = [os.fspath(arg) for arg in args]
     with ExitStack() as stack:
         sink, start = subprocess.PIPE, 0
         if log:
             file = stack.enter_context(log.open("ab", buffering=0))
-            file.write(os.fsencode(f"$ {shlex.join(argv)}\n"))
+            file.write(os.fsencode(f"$ {shlex.join(shown or argv)}\n"))
             sink, start = file.fileno(), file.tell()
         child = stack.enter_context(_started(argv, env, cwd, sink))
         try:

@@ -47,7 +47,7 @@ class Terminal(Reporter):
     def document(self, value: object) -> None:
         """Print the command's JSON, if that was asked for."""
         if self.as_json:
-            self._write(sys.stdout, json.dumps(value, indent=2))
+            self._write(sys.stdout, json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
     def outcome(self, mark: Mark, title: str, text: str = "", details: str = "", log: Path | None = None) -> None:
         """Print one finished piece of work, whole. In GitHub Actions its log is folded above it."""

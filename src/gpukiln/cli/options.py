@@ -1,6 +1,7 @@
 """The options of every command that reads the matrix: -f and the selectors."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -60,6 +61,14 @@ def load_matrix(args: argparse.Namespace) -> tuple[Matrix, Matrix]:
     """The whole matrix, and the selected part of it."""
     whole = load(matrix_file(args))
     return whole, select(whole, selection(args))
+
+
+def size(text: str) -> int:
+    """An option's type, for a number of bytes."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def _values(option: str, given: list[str], parse: Callable[[str], T]) -> tuple[T, ...]:

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from gpukiln import publish
-from gpukiln.cli.audit import _size
+from gpukiln.cli import options
 from gpukiln.errors import UsageError
 from gpukiln.publish.values import Change
 from gpukiln.settings import Settings
@@ -29,7 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", action="append", default=[], metavar="ID-GLOB", help="cells whose id matches; can be repeated")
     add("--dry-run", action="store_true", help="run every check and change nothing")
     add("--allow-untested", action="store_true", help="publish files that have no GPU pass, and record that")
-    add("--max-size", type=_size, metavar="SIZE", help="the largest file that the destination takes, such as 500MiB")
+    add(
+        "--max-size",
+        type=options.size,
+        metavar="SIZE",
+        help="the largest file that the destination takes, such as 500MiB",
+    )
     add("--yank", action="append", default=[], metavar="FILE", help="yank a published file, and publish nothing")
     add("--reason", metavar="TEXT", help="why it is yanked, which installers show")
     add = parser.add_argument_group("for a package index").add_argument

@@ -7,25 +7,43 @@ import asyncio
 import json
 import os
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import rattler
+from rattler.exceptions import SolverError
+
+
+def _sources(request: dict[str, Any]) -> tuple[rattler.Gateway, list[rattler.Channel]]:
+    gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=rattler.Client.authenticated_client())
+    return gateway, [rattler.Channel(url) for url in request["channels"]]
 
 
 async def solve(request: dict[str, Any]) -> list[Any]:
-    gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=rattler.Client.authenticated_client())
-    channels = [rattler.Channel(url) for url in request["channels"]]
+    gateway, channels = _sources(request)
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in request["virtual"].items()
     ]
+    attempt = partial(rattler.solve, channels, gateway=gateway, platforms=request["subdirs"], virtual_packages=virtual)
     answers = []
-    for specs in request["problems"]:
-        request["doing"] = specs
-        records = await rattler.solve(channels, specs, gateway, request["subdirs"], virtual_packages=virtual)
+    for problem in request["problems"]:
+        specs = request["doing"] = [spec for spec in problem if not spec.endswith("?")]
+        records = await attempt(specs)
+        for optional in (spec.removesuffix("?") for spec in problem if spec.endswith("?")):
+            with suppress(SolverError):
+                records = await attempt([*specs, optional], pinned_packages=records)
+                specs = [*specs, optional]
         answers.append([[str(each.url), each.subdir, each.file_name, (each.sha256 or b"").hex()] for each in records])
     return answers
+
+
+async def find(request: dict[str, Any]) -> list[Any]:
+    gateway, channels = _sources(request)
+    found = await gateway.query(channels, request["subdirs"], request["names"], recursive=False)
+    return sorted({record.name.normalized for records in found for record in records})
 
 
 async def install(request: dict[str, Any]) -> list[Any]:
@@ -43,7 +61,8 @@ async def install(request: dict[str, Any]) -> list[Any]:
 def main() -> None:
     request = json.load(sys.stdin)
     try:
-        answer: dict[str, Any] = {"result": asyncio.run({"solve": solve, "install": install}[request["do"]](request))}
+        action = {"solve": solve, "find": find, "install": install}[request["do"]]
+        answer: dict[str, Any] = {"result": asyncio.run(action(request))}
     except Exception as error:
         answer = {"error": type(error).__name__, "message": str(error), "doing": request.get("doing")}
     json.dump(answer, sys.stdout)

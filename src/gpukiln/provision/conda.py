@@ -41,23 +41,30 @@ def solve_each(
     cuda: str | None = None,
     glibc: str = _PLATFORM.glibc,
 ) -> list[tuple[CondaPin, ...]]:
-    """Like `solve`, for several environments over one reading of the channels."""
+    """Like `solve`, for several environments over one reading of the channels. A spec that ends in ? is optional."""
     names = {channel_url(name, settings): name for name in channels}
     virtual = {"__unix": "0", "__linux": "4.18", "__glibc": glibc, **({"__cuda": cuda} if cuda else {})}
-    request = {
-        "do": "solve",
-        "problems": problems,
-        "channels": list(names),
-        "subdirs": [_PLATFORM.conda_subdir, "noarch"],
-        "virtual": virtual,
-        "cache": str(settings.home / "repodata"),
-    }
+    request = {"do": "solve", "problems": problems, "virtual": virtual, **_reading(list(names), settings)}
 
     def pin(url: str, subdir: str, file: str, sha256: str) -> CondaPin:
         channel = next((name for base, name in names.items() if unquote(url).startswith(unquote(base))), channels[-1])
         return CondaPin(channel, subdir, file, sha256)
 
     return [tuple(sorted(pin(*record) for record in records)) for records in _ask(request, settings)]
+
+
+def missing(names: Sequence[str], settings: Settings) -> list[str]:
+    """Those of `names` that conda-forge does not have. A name that it has is remembered, and not asked for again."""
+    seen = settings.home / "repodata" / "names"
+    if unknown := [name for name in names if not (seen / name).exists()]:
+        request = {"do": "find", "names": unknown, **_reading([channel_url(CHANNEL, settings)], settings)}
+        for name in _ask(request, settings):
+            files.write(seen / name, "")
+    return [name for name in unknown if not (seen / name).exists()]
+
+
+def _reading(urls: list[str], settings: Settings) -> dict[str, Any]:
+    return {"channels": urls, "subdirs": [_PLATFORM.conda_subdir, "noarch"], "cache": str(settings.home / "repodata")}
 
 
 def fetch(pins: Sequence[CondaPin], settings: Settings, reporter: Reporter) -> list[Path]:

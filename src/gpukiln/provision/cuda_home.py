@@ -1,6 +1,5 @@
-"""The classic shape of a CUDA toolkit, and a GCC by its plain names, laid over conda's layout with relative links."""
+"""The classic shape of a CUDA toolkit, and a GCC by its plain names, laid over conda's layout."""
 
-import os
 from pathlib import Path
 
 from gpukiln import facts
@@ -25,20 +24,16 @@ def toolchain_specs(cuda: str, libraries: set[str], platform: facts.Platform) ->
     ]
 
 
-def add_layout(prefix: Path, platform: facts.Platform) -> None:
-    target = prefix / "targets" / platform.conda_target
-    for name, real in {"include": target / "include", "lib64": target / "lib", "lib": target / "lib"}.items():
-        _link(prefix / CLASSIC / name, real)
-    _link(prefix / CLASSIC / "nvvm", prefix / "nvvm")
-    for program in (prefix / "bin").iterdir():
-        if program.name.startswith(f"{platform.triplet}-"):
-            _link(prefix / PLAIN / program.name.removeprefix(f"{platform.triplet}-"), program)
-        elif program.name.startswith(("cu", "nv", "ptxas", "fatbinary", "bin2c")) and not program.name.startswith(
-            "nvcc"
-        ):
-            _link(prefix / CLASSIC / "bin" / program.name, program)
-
-
-def _link(link: Path, target: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(os.path.relpath(target, link.parent))
+def add_layout(prefix: Path, seen_at: Path, platform: facts.Platform) -> None:
+    """Add the links, all but nvcc: it finds its toolkit by its own path, so it needs a launcher and not a link."""
+    target = f"targets/{platform.conda_target}"
+    folders = {"include": f"{target}/include", "lib64": f"{target}/lib", "lib": f"{target}/lib", "nvvm": "nvvm"}
+    links = {f"{CLASSIC}/{name}": real for name, real in folders.items()}
+    for name in sorted(program.name for program in (prefix / "bin").iterdir()):
+        if name.startswith(f"{platform.triplet}-"):
+            links[f"{PLAIN}/{name.removeprefix(platform.triplet + '-')}"] = f"bin/{name}"
+        elif name.startswith(("cu", "nv", "ptxas", "fatbinary", "bin2c")) and not name.startswith("nvcc"):
+            links[f"{CLASSIC}/bin/{name}"] = f"bin/{name}"
+    for link, real in links.items():
+        (prefix / link).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / link).symlink_to(seen_at / real)

@@ -31,3 +31,24 @@ class WheelPin:
     @property
     def version(self) -> str:
         return self.file.split("-")[1]
+
+
+@dataclass(frozen=True)
+class SdistPin:
+    """A downloaded sdist, with what its pyproject.toml declares, so that planning a build needs no download."""
+
+    request: str
+    file: str
+    sha256: str
+    name: str
+    build_requires: tuple[str, ...]
+    requires: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NcclPin:
+    """The source that gave the static NCCL archive for one CUDA version."""
+
+    cuda: str
+    source: str
+    sha256: str

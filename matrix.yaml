@@ -1,0 +1,48 @@
+# yaml-language-server: $schema=src/gpukiln/data/matrix.schema.json
+schema: 1
+cuda: ["12.9", "13.0"]
+sm: [75, 80, 86, 89, 90, 100, 120+ptx]
+python: ["3.11", "3.12", "3.13", "3.14"]
+nccl: [shared, static]
+
+# Debian's archive has no code past SM 90.
+static_sm: [75, 80, 86, 89, 90]
+static_nccl:
+  "12":
+    - apt: libnccl-dev=2.22.3-1-1
+      suite: trixie
+      component: contrib
+      sha256: 260d89758ab6287f967f217a23cf0c5629ec3a40cfdca1b781064f48df7fb8dc
+    - folder: /usr
+
+packages:
+  sok:
+    path: packages/sok
+    libraries: [nccl]
+  gear:
+    path: packages/gear
+    abi: none
+    libraries: [nccl]
+    system_libraries:
+      - {package: rdma-core, bundle: false}  # a bundled libibverbs finds no providers
+  brt:
+    path: packages/brt
+    abi: none
+    libraries: [nccl, nvrtc]
+  cudamat:
+    path: packages/cudamat
+    abi: none
+    libraries: [cublas]
+
+exclude:
+  - {cuda: "13.0", nccl: static, reason: no static archive configured for CUDA 13}
+
+runners:
+  - {labels: [self-hosted, gpu, h100], sm: 90, driver: "580"}
+
+ci:
+  nox: scripts/nox
+  sessions: [lint, tests]
+  shared: [src, pyproject.toml]  # the tool and the kit
+  release: s3://gpukiln-packages/stable  # PyPI refuses local versions
+  nightly: s3://gpukiln-packages/nightly

@@ -1,0 +1,59 @@
+"""The sessions: those that gpukiln makes from matrix.yaml, and this repository's own checks. Options go after --."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+
+if not importlib.util.find_spec("gpukiln"):  # some other nox was started: hand over to the one that has the tool
+    os.execv(sys.executable, [sys.executable, str(ROOT / "scripts/nox"), *sys.argv[1:]])
+
+from gpukiln.nox import register
+
+register(ROOT / "matrix.yaml")
+
+
+def python(session: nox.Session, *arguments: str) -> None:
+    session.run(sys.executable, *arguments)
+
+
+@nox.session(python=False)
+def lint(session: nox.Session) -> None:
+    """ruff on all code and tests, strict mypy on the source, and the drift checks."""
+    python(session, "-m", "ruff", "check")
+    python(session, "-m", "ruff", "format", "--check")
+    python(session, "-m", "mypy")
+    python(session, "-m", "gpukiln", "lock", "--check")
+    python(session, "-m", "gpukiln", "ci", "--check")
+
+
+@nox.session(python=False)
+def tests(session: nox.Session) -> None:
+    """The test suite, with real compilers, containers, conda and servers. It needs no GPU."""
+    python(
+        session, "-m", "pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"])
+    )
+
+
+@nox.session(python=False, default=False)
+def bench(session: nox.Session) -> None:
+    """gpukiln against stock tools, tuned tools and the bare compiler; -- --short for the quick form."""
+    python(session, "-m", "benchmarks.matrix", *session.posargs)
+
+
+@nox.session(name="bench-audit", python=False, default=False)
+def bench_audit(session: nox.Session) -> None:
+    """The audit against unzip and cuobjdump, on public wheels and conda packages."""
+    python(session, "-m", "benchmarks.audit", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def examples(session: nox.Session) -> None:
+    """Build the public sdists in examples/, and import each in a clean environment."""
+    for matrix in session.posargs or sorted(map(str, ROOT.glob("examples/*/matrix.yaml"))):
+        python(session, "-m", "gpukiln", "build", "-f", matrix)
+        python(session, "-m", "gpukiln", "test", "-f", matrix)

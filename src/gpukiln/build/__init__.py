@@ -1,0 +1,71 @@
+"""The main job: from a matrix to audited wheels and conda packages in dist/."""
+
+import platform
+import sys
+from collections import Counter
+from collections.abc import Callable
+
+from gpukiln import facts, lock
+from gpukiln.build.dist import Dist
+from gpukiln.build.jobs import Job, Planner
+from gpukiln.build.results import Options, Result
+from gpukiln.cache import shared, usage
+from gpukiln.errors import UsageError
+from gpukiln.manifest import CellRun
+from gpukiln.model import Matrix
+from gpukiln.reporting import Reporter
+from gpukiln.settings import Settings
+
+__all__ = ["Options", "Result", "build", "check_platform"]
+
+
+def build(
+    whole: Matrix,
+    selected: Matrix,
+    options: Options,
+    settings: Settings,
+    reporter: Reporter,
+    on_result: Callable[[Result], None],
+) -> list[Result]:
+    """Build the selected cells. `on_result` hears of each as it ends; the results come back in the matrix's order."""
+    check_platform()
+    planner = Planner(whole, lock.current(whole, settings, reporter), options.out, options.nightly, settings)
+    dist = Dist(options.out, settings)
+    results: dict[str, Result] = {}
+
+    def finished(result: Result) -> None:
+        results[result.run.id] = result
+        on_result(result)
+
+    jobs = planner.jobs(selected.cells)
+    unchanged = list(filter(None, (_unchanged(job, dist) for job in jobs)))
+    for result in unchanged:
+        finished(result)
+    try:
+        if pending := [job.cell for job in jobs if job.cell.id not in results]:
+            from gpukiln.build import runner  # most of the tool, which a run with nothing to do need not load
+
+            runner.run(pending, planner, dist, options.jobs, reporter, finished)
+    finally:
+        dist.finish(whole, [result.run for result in unchanged])
+    counts = sum((Counter({**each.counts, f"cells_{each.run.status}": 1}) for each in results.values()), Counter[str]())
+    usage.add_counts(shared.local_folder(settings), counts)
+    return [results[job.cell.id] for job in jobs]
+
+
+def check_platform() -> None:
+    here = f"{sys.platform}-{platform.machine()}"
+    if here not in facts.PLATFORMS:
+        fix = f"build on {' or '.join(facts.PLATFORMS)}; plan, audit and pick work here"
+        raise UsageError(f"gpukiln cannot build on {here}", fix)
+
+
+def _unchanged(job: Job, dist: Dist) -> Result | None:
+    artifacts = [dist.current(job.fingerprints[each]) for each in job.cell.formats]
+    if not all(artifacts):
+        return None
+    log = f"logs/{job.cell.id}.log"
+    return Result(
+        CellRun(job.cell.id, "cached", log=log if (dist.folder / log).is_file() else None),
+        tuple(filter(None, artifacts)),
+    )

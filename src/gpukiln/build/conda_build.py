@@ -1,0 +1,89 @@
+"""Running conda-build, and packing what it made again so that equal input gives equal bytes."""
+
+import io
+import json
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import zstandard
+
+from gpukiln import files, inside
+from gpukiln.build import recipe
+from gpukiln.build.sandbox import Sandbox
+from gpukiln.lock.wants import compiles_for_conda
+from gpukiln.model import Cell
+from gpukiln.sources import archive
+
+_ZSTD_LEVEL = 10  # the default, 19, takes seven times as long for a tenth less
+# conda-build's own entry point, but looking at its build script ten times a second, not once in two seconds.
+_LAUNCH = """
+import functools, sys
+from conda_build import utils
+from conda_build.cli.main_build import execute
+utils.PopenWrapper = functools.partial(utils.PopenWrapper, time_int=0.1)
+sys.exit(execute())
+"""
+_OPTIONS = [
+    *(
+        "--no-test",
+        "--no-anaconda-upload",
+        "--no-build-id",
+        "--no-locking",
+        "--override-channels",
+        f"--channel={inside.RUN}/channel",
+    ),
+    *("--package-format=conda", "--zstd-compression-level=1", "--croot=/tmp/conda-build"),
+]
+
+
+def build(cell: Cell, sandbox: Sandbox, rendered: Mapping[str, str], epoch: int, log: Path) -> Path:
+    """Build the recipe in the container, where paths are fixed and no .condarc applies. Its sources are in place."""
+    for name, text in rendered.items():
+        files.write(sandbox.folder / "recipe" / name, text)
+    variables = [f"PATH={inside.CONDA_BUILD}/bin:{inside.BASE}/bin", "HOME=/tmp", "PYTHONUTF8=1"]
+    if compiles_for_conda(cell):
+        files.write(sandbox.folder / "environment", recipe.exports({**sandbox.env, **sandbox.secret_env}))
+        variables.append(f"GPUKILN_ENVIRONMENT={inside.RUN}/environment")
+    command = [f"{inside.BASE}/bin/env", "-i", *variables, "python", "-c", _LAUNCH, "recipe", *_OPTIONS]
+    sandbox.run([*command, f"--output-folder={inside.RUN}/channel"], log)
+    made = next(sandbox.folder.glob("channel/*/*.conda"))
+    repack(made, sandbox.folder / made.name, epoch)
+    return sandbox.folder / made.name
+
+
+def repack(source: Path, target: Path, epoch: int) -> None:
+    """conda-build ignores SOURCE_DATE_EPOCH: it puts the time in index.json, the saved recipe and both archives."""
+    with zipfile.ZipFile(source) as package:
+        outer = sorted(archive.zip_entries(package), key=lambda entry: ("m", "p", "i").index(entry.name[0]))
+        fixed = [
+            archive.Entry(entry.name, False, partial(_repack_tar, entry, epoch))
+            if entry.name.endswith(".zst")
+            else entry
+            for entry in outer
+        ]
+        archive.write_zip(fixed, target, epoch, compress=False)
+
+
+def _repack_tar(compressed: archive.Entry, epoch: int) -> bytes:
+    result = io.BytesIO()
+    with zstandard.ZstdCompressor(level=_ZSTD_LEVEL).stream_writer(result, closefd=False) as stream:
+        archive.write_tar(_timeless(compressed.read(), epoch), stream, epoch)
+    return result.getvalue()
+
+
+def _timeless(compressed: bytes, epoch: int) -> Iterator[archive.Entry]:
+    with tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(compressed), mode="r|") as tar:
+        for info in tar:
+            file = tar.extractfile(info) if info.isfile() else None
+            if not file:
+                continue
+            data = file.read()
+            if info.name == "info/index.json":
+                data = json.dumps(json.loads(data) | {"timestamp": epoch * 1000}, indent=2, sort_keys=True).encode()
+            elif info.name == "info/recipe/meta.yaml":
+                data = re.sub(rb"(?m)^#.*\n", b"", data).lstrip()
+            yield archive.Entry(info.name, bool(info.mode & 0o100), partial(bytes, data))

@@ -1,0 +1,106 @@
+"""A conda package's requirements, from the wheel's."""
+
+import tomllib
+from collections.abc import Collection, Iterable, Mapping
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpukiln import facts
+from gpukiln.errors import KilnError, NetworkError
+from gpukiln.lock.wants import compiles_for_conda
+from gpukiln.model import Cell
+from gpukiln.provision import conda, envs
+from gpukiln.reporting import Reporter
+from gpukiln.settings import Settings
+
+
+def guessed_names(cell: Cell, requirements: Iterable[Requirement]) -> dict[str, str]:
+    """The conda name of each requirement that applies: the matrix's, a known one, or else the same name."""
+    known = tomllib.loads((facts.DATA / "conda-names.toml").read_text(encoding="utf-8")) | _given(cell)
+    wanted = sorted({canonicalize_name(each.name) for each in requirements if _applies(each, cell)})
+    return {name: known.get(name, name) for name in wanted}
+
+
+def checked_names(
+    cell: Cell, requirements: Iterable[Requirement], members: Collection[str], settings: Settings, reporter: Reporter
+) -> dict[str, str]:
+    """The same, with each guess looked up in conda-forge."""
+    every = guessed_names(cell, requirements)
+    guesses = {name: guess for name, guess in every.items() if name not in (*members, *_given(cell))}
+    try:
+        absent = conda.missing(list(guesses.values()), settings)
+        guesses |= {name: name.replace("-", "_") for name, guess in guesses.items() if guess in absent}
+        absent = conda.missing(list(guesses.values()), settings)
+    except NetworkError:
+        reporter.warn(
+            f"{cell.id}: conda-forge is out of reach, so these names are unchecked: {', '.join(guesses.values())}"
+        )
+        absent = []
+    if unknown := [name for name, guess in guesses.items() if guess in absent]:
+        raise KilnError(
+            f"conda-forge has no package for the dependency {', '.join(unknown)}",
+            f'under {cell.package.name}, give its conda name, or "" to leave it out:  conda: {{names: {{{unknown[0]}: NAME}}}}',
+        )
+    return every | guesses
+
+
+def _given(cell: Cell) -> dict[str, str]:
+    return {canonicalize_name(pypi): name for pypi, name in cell.package.conda.names}
+
+
+def specs(cell: Cell, requirements: Iterable[Requirement], conda_names: Mapping[str, str]) -> list[str]:
+    found = []
+    for each in requirements:
+        if _applies(each, cell) and (name := conda_names.get(canonicalize_name(each.name))):
+            clauses = (str(clause).replace("===", "==").partition("+")[0] for clause in each.specifier)
+            versions = sorted(text.removeprefix("==") if text.endswith(".*") else text for text in clauses)
+            found.append(f"{name} {','.join(versions)}".strip())
+    return found
+
+
+def run_requirements(
+    cell: Cell, own: list[str], bounds: Mapping[facts.Library, str], min_driver: str | None
+) -> list[str]:
+    system = [each.package for each in cell.package.system_libraries if not each.bundle or compiles_for_conda(cell)]
+    runtime = [f"{row.conda_run} >={bound}" if bound else row.conda_run for row, bound in bounds.items()]
+    every = [
+        f"__glibc >={facts.PLATFORMS[cell.platform].glibc},<3.0.a0",
+        "libgcc",
+        f"cuda-version >={_oldest_cuda(cell, min_driver)},<{cell.cuda_major + 1}",
+        *_python(cell),
+        *runtime,
+        *system,
+        *own,
+        *([f"pytorch {cell.torch}.* cuda*"] if cell.torch else []),
+        *cell.package.conda.run_requires,
+    ]
+    return list(dict.fromkeys(every))
+
+
+def _python(cell: Cell) -> list[str]:
+    if cell.package.abi == "cpython":
+        return envs.python_specs(cell.pythons[0])
+    oldest = cell.pythons[0].removesuffix("t")
+    abi3 = ["_python_abi3_support 1.*", f"cpython >={oldest}"] if cell.package.abi == "abi3" else []
+    return [f"python >={oldest}", *abi3]
+
+
+def _oldest_cuda(cell: Cell, min_driver: str | None) -> str:
+    """The oldest release of the cell's major whose own driver can load the binary."""
+    floor = facts.version_key(min_driver or "0")
+    releases = [name for name, row in facts.RELEASES.items() if facts.version_key(row.driver) >= floor]
+    return min(
+        (name for name in releases if facts.major_of(name) == cell.cuda_major), key=facts.version_key, default=cell.cuda
+    )
+
+
+def _applies(requirement: Requirement, cell: Cell) -> bool:
+    """Whether it holds on Linux, with no extra, for any Python that the cell serves."""
+    linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
+    linux["platform_machine"] = facts.PLATFORMS[cell.platform].arch
+    versions = [python.removesuffix("t") for python in cell.pythons]
+    return not requirement.marker or any(
+        requirement.marker.evaluate({**linux, "python_version": each, "python_full_version": f"{each}.0"})
+        for each in versions
+    )

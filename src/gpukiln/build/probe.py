@@ -1,0 +1,57 @@
+"""Finding out, once for each nvcc and SM list, whether sccache gives right answers for them."""
+
+from pathlib import Path
+
+from gpukiln import files, inside
+from gpukiln.audit.elf import read_elf
+from gpukiln.build.sandbox import Sandbox
+from gpukiln.errors import CommandError
+from gpukiln.model import Cell
+from gpukiln.settings import Settings
+
+_TOOLS = ((inside.TOOLCHAIN, "cuda-nvcc"), (inside.TOOLCHAIN, "gcc"), (inside.BASE, "sccache"))
+_SOURCE = """
+#ifdef __CUDA_ARCH__
+#include "device.h"
+#else
+#define DEVICE 0
+extern const int host = HOST;
+#endif
+__global__ void probe(int *out) { *out = DEVICE; }
+"""
+# Three objects that must all differ: the first, then after an edit that only the device passes or the host pass sees.
+_SCRIPT = f"""
+export PATH={inside.TOOLCHAIN}/plain:$PATH SCCACHE_DIR=/tmp/probe SCCACHE_SERVER_UDS=/tmp/probe.socket SCCACHE_DIRECT=false
+for version in 11 21 22; do
+  echo "#define DEVICE ${{version:0:1}}" >device.h
+  sed "s/HOST/${{version:1}}/" probe.in >probe.cu
+  sccache {inside.TOOLCHAIN}/bin/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" || exit
+done
+gcc -shared 22.o -o probe.so
+"""
+
+
+def sccache_serves(cell: Cell, sandbox: Sandbox, compilers: int, settings: Settings, log: Path) -> bool:
+    tools = sorted(
+        path.name for place, name in _TOOLS for path in sandbox.toolchain.mounts[place].glob(f"conda-meta/{name}*")
+    )
+    verdict = settings.home / "probes" / files.digest(_SOURCE, _SCRIPT, tools, cell.targets)[:32]
+    with files.locked(settings.home / "locks" / verdict.name):
+        if not verdict.is_file():
+            files.write(verdict, "yes" if _probe(cell, sandbox, compilers, log) else "no")
+    return verdict.read_text() == "yes"
+
+
+def _probe(cell: Cell, sandbox: Sandbox, compilers: int, log: Path) -> bool:
+    folder = sandbox.folder / "probe"
+    files.write(folder / "probe.in", _SOURCE)
+    flags = [*cell.targets.gencode_flags(), f"--threads={compilers}"]
+    try:
+        sandbox.run(["bash", "-c", _SCRIPT, "probe", *flags], log, workdir=f"{inside.RUN}/probe")
+    except CommandError:
+        if not (folder / "probe.cu").exists():
+            raise  # the container did not start, which says nothing of sccache
+        return False
+    library = read_elf(folder / "probe.so")
+    distinct = {files.sha256_file(path) for path in folder.glob("*.o")}
+    return len(distinct) == 3 and library is not None and library.targets == cell.targets

@@ -1,0 +1,21 @@
+"""What a build tells its front."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpukiln.manifest import Artifact, CellRun
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    jobs: int | None = None
+    nightly: int | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    run: CellRun
+    artifacts: tuple[Artifact, ...] = ()
+    counts: Mapping[str, int] = field(default_factory=dict)  # what the compilers did

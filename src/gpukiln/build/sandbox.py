@@ -1,0 +1,62 @@
+"""The container that one cell is built in: its mounts, its variables, and the settings of its compiler wrappers."""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpukiln import facts, files, inside, process
+from gpukiln.build import environment
+from gpukiln.model import Cell
+from gpukiln.provision.engine import Engine
+from gpukiln.provision.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    engine: Engine
+    toolchain: Toolchain
+    folder: Path  # mounted at inside.RUN
+    writable: Mapping[str, Path]
+    env: Mapping[str, str]
+    secret_env: Mapping[str, str]  # passed by name, so that no value reaches a command line or a log
+    label: str
+
+    def options(self) -> list[str]:
+        mounts = self.engine.options(self.toolchain.mounts, {inside.RUN: self.folder, **self.writable})
+        variables = [f"--env={name}={value}" for name, value in self.env.items() if name not in self.secret_env]
+        return [f"--label={self.label}", *mounts, *variables, *(f"--env={name}" for name in self.secret_env)]
+
+    def host_env(self) -> dict[str, str]:
+        return {**self.secret_env, **self.engine.env}
+
+    def run(self, command: list[str], log: Path, *, workdir: str = inside.RUN) -> process.Result:
+        arguments = [self.engine.name, "run", "--rm", f"--workdir={workdir}", *self.options(), self.engine.image]
+        try:
+            return process.run([*arguments, *command], env=self.host_env(), log=log, shown=command)
+        finally:
+            self.reclaim()
+
+    def reclaim(self) -> None:
+        """Docker's daemon writes as root. Give the user back what it left in our folders."""
+        if self.engine.name == "docker" and os.getuid():
+            chown = [f"{inside.BASE}/bin/chown", "-R", f"--reference={inside.BASE}", inside.RUN, *self.writable]
+            self.engine.call("run", "--rm", *self.options(), self.engine.image, *chown, check=False)
+
+    def configure(self, cell: Cell, tree: Collection[object], compilers: int, *, sccache: bool) -> None:
+        """Tell the wrappers about the cell. `tree` names every file that a header search could find."""
+        prefixes = [f"{prefix}/lib" for prefix in environment.library_prefixes(cell)]
+        settings = {
+            "toolchain": self.toolchain.digest,
+            "tree": files.digest(tree),
+            "gencode": cell.targets.gencode_flags(),
+            "force_sm": cell.package.force_sm,
+            "slots": compilers,
+            "sccache": sccache,
+            "library_folders": [*prefixes, f"{inside.CUDA_HOME}/lib64", f"{inside.CUDA_HOME}/lib64/stubs"],
+        }
+        files.write(self.folder / "cell.json", json.dumps(settings))
+        # A project that runs nvcc behind setuptools' back would otherwise tag its wheel as pure Python.
+        platform = f"[bdist_wheel]\nplat_name = linux_{facts.PLATFORMS[cell.platform].arch}\n"
+        files.write(self.folder / environment.SETUPTOOLS_CONFIG, platform)

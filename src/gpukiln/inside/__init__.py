@@ -1,0 +1,21 @@
+"""The compiler wrapper that runs inside the build container, on the standard library alone.
+
+Every nvcc, gcc and g++ call of a build comes here first. This package is mounted under the name `inside`, so its
+imports are relative. The paths below are the same in every build on every machine, which is what lets objects be reused.
+"""
+
+BASE = "/opt/kiln/base"
+CODE = "/opt/kiln/code"
+CONDA_BUILD = "/opt/kiln/conda-build"
+CUDA_HOME = "/usr/local/cuda"
+MEMBERS = "/opt/kiln/members"
+NCCL = "/opt/kiln/nccl"
+OBJECTS = "/opt/kiln/objects"
+REQUIRES = "/opt/kiln/requires"
+RUN = "/opt/kiln/run"
+SLOTS = "/opt/kiln/slots"
+SYSTEM = "/opt/kiln/system"
+TOOLCHAIN = "/opt/kiln/toolchain"
+TORCH = "/opt/kiln/torch"
+
+SITES = (MEMBERS, TORCH, REQUIRES)  # folders of unpacked wheels, on the build's sys.path

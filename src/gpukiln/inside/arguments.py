@@ -1,0 +1,103 @@
+"""Taking a compiler's command line apart."""
+
+import os
+import shlex
+
+SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".C")
+INCLUDE_FLAGS = ("-isystem", "-iquote", "-idirafter", "--system-include", "--include-path", "-I")
+ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+OUTPUT_FLAGS = ("-o", "--output-file")
+DEPFILE_FLAGS = ("-MF", "--dependency-output")
+DEPTARGET_FLAGS = ("-MT", "-MQ", "--dependency-target-name")
+DEP_SWITCHES = (
+    "-MD",
+    "-MMD",
+    "-MP",
+    "--generate-dependencies-with-compile",
+    "--generate-nonsystem-dependencies-with-compile",
+)
+HOST_COMPILER_FLAGS = ("-ccbin", "--compiler-bindir")
+THREAD_FLAGS = ("-t", "--threads")
+LINK_FLAGS = ("-l", "-L", "-Xlinker", "--linker-options", "--library", "--library-path", "-shared", "--shared")
+
+_JOINED = ("-I", "-L", "-l", "-o", "-D", "-U", "-MF", "-MT", "-MQ", "-isystem", "-iquote", "-idirafter")
+_WITH_VALUE = frozenset(
+    {*INCLUDE_FLAGS, *ARCH_FLAGS, *OUTPUT_FLAGS, *DEPFILE_FLAGS, *DEPTARGET_FLAGS, *HOST_COMPILER_FLAGS, *THREAD_FLAGS}
+    | {
+        *LINK_FLAGS,
+        "-D",
+        "-U",
+        "-x",
+        "--x",
+        "-include",
+        "--pre-include",
+        "-imacros",
+        "-Xcompiler",
+        "--compiler-options",
+    }
+    | {"-Xptxas", "--ptxas-options", "-Xcudafe", "-Xfatbin", "-Xnvlink", "-Xassembler", "-Xpreprocessor", "--keep-dir"}
+) - {"-shared", "--shared"}
+
+
+class Option:
+    """One option with its value, or one input file, whose flag is empty. `words` is how it was written."""
+
+    __slots__ = ("flag", "value", "words")
+
+    def __init__(self, flag: str, value: str, words: list[str]) -> None:
+        self.flag, self.value, self.words = flag, value, words
+
+
+def parse(words: list[str], nvcc: bool) -> list[Option]:
+    options, rest = [], iter(_expand(words, nvcc))
+    for word in rest:
+        name, equals, value = word.partition("=")
+        if word in _WITH_VALUE:
+            value = next(rest, "")
+            options.append(Option(word, value, [word, value]))
+        elif not word.startswith("-"):
+            options.append(Option("", word, [word]))
+        elif equals and name in _WITH_VALUE:
+            options.append(Option(name, value, [word]))
+        elif nvcc and word[:2] == "-t" and word[2:].isdigit():
+            options.append(Option("-t", word[2:], [word]))
+        elif not (nvcc and word.startswith(_NVCC_LOOKALIKES)) and (flag := _joined_flag(word)):
+            options.append(Option(flag, word[len(flag) :], [word]))
+        else:
+            options.append(Option(name if equals else word, value, [word]))
+    return options
+
+
+_NVCC_LOOKALIKES = ("-lineinfo", "-lib", "-link", "-lto", "-odir", "-optix", "-opt-info", "-objtemp")
+
+
+def _joined_flag(word: str) -> str | None:
+    return next((flag for flag in _JOINED if word.startswith(flag)), None)
+
+
+def _expand(words: list[str], nvcc: bool) -> list[str]:
+    """Read option files into the line, so that their content is seen and counted."""
+    expanded, rest = [], iter(words)
+    for word in rest:
+        name, equals, value = word.partition("=")
+        if nvcc and name in ("--options-file", "-optf"):
+            paths = (value if equals else next(rest, "")).split(",")
+        else:
+            paths = [word[1:]] if word.startswith("@") and os.path.isfile(word[1:]) else []
+        for path in paths:
+            with open(path, errors="surrogateescape") as file:
+                expanded += _expand(shlex.split(file.read()), nvcc)
+        expanded += [] if paths else [word]
+    return expanded
+
+
+def having(options: list[Option], *flags: str) -> list[Option]:
+    return [option for option in options if option.flag in flags]
+
+
+def without(options: list[Option], *flags: str) -> list[Option]:
+    return [option for option in options if option.flag not in flags]
+
+
+def words_of(options: list[Option]) -> list[str]:
+    return [word for option in options for word in option.words]

@@ -1,0 +1,108 @@
+"""Replaying a finished compile without starting a compiler, which sccache cannot do: it must preprocess once per SM.
+
+An entry is used only if every header that any pass read has the same content, and the include path still leads to
+the same headers. Anything else is a miss, and goes on to sccache.
+"""
+
+import hashlib
+import json
+import os
+
+from . import BASE, CUDA_HOME, OBJECTS, TOOLCHAIN
+
+_IN_THE_KEY = (f"{TOOLCHAIN}/", f"{CUDA_HOME}/", f"{BASE}/")  # read-only, and covered by the toolchain's digest
+_ENTRIES_TRIED = 12
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def is_toolchain(path: str) -> bool:
+    return path.startswith(_IN_THE_KEY)
+
+
+def read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+def write(path: str, data: bytes) -> None:
+    partial = os.path.join(os.path.dirname(path), f".partial-{os.urandom(6).hex()}")
+    with open(partial, "wb") as file:
+        file.write(data)
+    os.replace(partial, path)
+
+
+class Entry:
+    """What one call read, and what it wrote and said."""
+
+    def __init__(self, inputs: list[str], outputs: dict[str, bytes], messages: list[str]) -> None:
+        self.inputs, self.outputs, self.messages = inputs, outputs, messages
+
+
+class Memo:
+    """The remembered results of one command. `folders` is its include path, each with its flag."""
+
+    def __init__(self, key: object, folders: list[tuple[str, str]]) -> None:
+        self._place = f"{OBJECTS}/replay/{digest(json.dumps(key).encode())[:32]}"
+        self._folders = folders
+
+    def find(self) -> Entry | None:
+        try:
+            files = sorted(os.scandir(self._place), key=lambda each: -each.stat().st_mtime)
+        except OSError:
+            return None
+        for file in files[:_ENTRIES_TRIED]:
+            content = read(file.path) or b""
+            if digest(content) != file.name:
+                continue
+            head, _, body = content.partition(b"\n")
+            record = json.loads(head)
+            if self._state(record["inputs"]) == record["state"]:
+                outputs = {name: body[start:end] for name, (start, end) in record["outputs"].items()}
+                return Entry(record["inputs"], outputs, record["messages"])
+        return None
+
+    def keep(self, entry: Entry) -> None:
+        spans, body = {}, b""
+        for name, data in entry.outputs.items():
+            spans[name] = (len(body), len(body) + len(data))
+            body += data
+        record = {
+            "inputs": entry.inputs,
+            "state": self._state(entry.inputs),
+            "outputs": spans,
+            "messages": entry.messages,
+        }
+        content = json.dumps(record).encode() + b"\n" + body
+        try:
+            os.makedirs(self._place, exist_ok=True)
+            write(f"{self._place}/{digest(content)}", content)
+        except OSError:
+            return  # a full or read-only cache costs time, not the build
+
+    def _state(self, inputs: list[str]) -> str:
+        contents = [(data := read(path)) is not None and digest(data) for path in inputs if not is_toolchain(path)]
+        return digest(json.dumps([contents, self._reachable(inputs)]).encode())
+
+    def _reachable(self, inputs: list[str]) -> list[object]:
+        """For each include folder, the names there that could stand for one of `inputs`.
+
+        A folder with none, such as Python's for a kernel that does not include it, has no say in the result.
+        """
+        endings: dict[str, set[str]] = {}
+        for path in inputs:
+            parts = os.path.normpath(path).split("/")
+            for index, part in enumerate(parts):
+                endings.setdefault(part, set()).add("/".join(parts[index:]))
+        found: list[object] = []
+        for flag, folder in self._folders:
+            present = endings.keys() & os.listdir(folder) if os.path.isdir(folder) else ()
+            names = sorted(name for top in present for name in endings[top] if os.path.isfile(f"{folder}/{name}"))
+            if names or any(path.startswith(f"{folder}/..") for path in inputs):
+                found.append([flag, folder, names])
+        return found

@@ -1,0 +1,163 @@
+"""A cell's toolchain: its locked environments, installed on this machine for use at fixed paths in the container."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpukiln import facts, files, inside, process
+from gpukiln.lock import Lock
+from gpukiln.lock.wants import Role, Want
+from gpukiln.model import Cell, squeeze
+from gpukiln.provision import conda, cuda_home, envs, nccl_static, pypi
+from gpukiln.provision.nccl_sources import Found
+from gpukiln.reporting import Reporter
+from gpukiln.settings import Settings
+
+LICENCES = "licences"  # in an environment whose code may end up in a wheel: a folder of texts for each package
+_LAYOUT = 1  # raise when an environment made from the same pins would differ
+_PLACES: Mapping[Role, str] = {
+    "base": inside.BASE,
+    "conda-build": inside.CONDA_BUILD,
+    "cuda": inside.TOOLCHAIN,
+    "nccl": inside.NCCL,
+    "requires": inside.REQUIRES,
+    "system": inside.SYSTEM,
+    "torch": inside.TORCH,
+}
+_SHEBANG = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|.*python[\w.]*)\n")
+_MOST_MODULES_COMPILED = 600  # a build imports only a sliver of a larger package
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    folders: Mapping[Role, Path]
+    mounts: Mapping[str, Path]  # by path in the container
+    digest: str  # of the compilers and their wrappers
+
+
+def python_prefix(python: str) -> str:
+    """Where cibuildwheel looks for this Python."""
+    return f"/opt/python/cp{squeeze(python).removesuffix('t')}-cp{squeeze(python)}"
+
+
+@dataclass(frozen=True)
+class Provisioner:
+    lock: Lock
+    settings: Settings
+    reporter: Reporter
+
+    def toolchain(self, cell: Cell, wants: Mapping[Role, Want], static_nccl: Found | None) -> Toolchain:
+        places = {**_PLACES, "python": python_prefix(cell.pythons[0])}
+        platform = facts.PLATFORMS[cell.platform]
+        folders = {
+            role: self.conda_env(want, places.get(role), platform) for role, want in wants.items() if not want.python
+        }
+        for role, want in wants.items():
+            if want.python:
+                folders[role] = self._site(want, folders["base" if role == "nccl" else "python"])
+        if "nccl" in folders:
+            folders["nccl"] /= "nvidia/nccl"
+        if static_nccl and "nvprune" in folders:
+            tools = folders["cuda"], folders["nvprune"]
+            folders["nccl"] = nccl_static.prepare(static_nccl, cell, *tools, self.settings, self.reporter)
+        mounts = {places[role]: folder for role, folder in folders.items() if role in places}
+        if "cuda" in folders:
+            mounts[inside.CUDA_HOME] = folders["cuda"] / cuda_home.CLASSIC
+            mounts[inside.CODE] = self._wrappers(folders["base"])
+        named = [mounts[place].name for place in (inside.BASE, inside.TOOLCHAIN, inside.CODE) if place in mounts]
+        return Toolchain(folders, mounts, files.digest(named))
+
+    def conda_env(self, want: Want, place: str | None, platform: facts.Platform) -> Path:
+        """`place` is the environment's path in the container; with none, it is for use on the host."""
+        pins = self.lock.conda[want]
+
+        def make(scratch: Path, final: Path) -> None:
+            conda.install(pins, scratch, self.settings, self.reporter, target=Path(place or final))
+            if place == inside.TOOLCHAIN:
+                cuda_home.add_layout(scratch, Path(place), platform)
+                _script(scratch / cuda_home.CLASSIC / "bin/nvcc", _launcher("nvcc"))
+            if place in (inside.TOOLCHAIN, inside.SYSTEM):
+                _copy_licences(scratch)
+            if (scratch / "bin/python").exists():
+                self._finish_python(scratch, for_builds=place not in _PLACES.values())
+
+        return envs.ensure(want.label, [_LAYOUT, pins, place or self.settings.home], make, self.settings, self.reporter)
+
+    def _finish_python(self, prefix: Path, *, for_builds: bool) -> None:
+        """Environments are mounted read-only, so Python could not save its bytecode there later."""
+        library = next(path.parent for path in prefix.glob("lib/python3.*/os.py"))
+        if for_builds:
+            (library / "site-packages/gpukiln.pth").write_text(
+                f"import site; list(map(site.addsitedir, {inside.SITES}))\n"
+            )
+            if not (prefix / "bin/pip").exists():
+                _script(prefix / "bin/pip", '#!/bin/sh\nexec python -m pip "$@"\n')  # cibuildwheel insists on one
+        self._compile(
+            prefix, [library, *_small_packages(library / "site-packages")], skip=r"^(test|idlelib|site-packages)/"
+        )
+
+    def _site(self, want: Want, python: Path) -> Path:
+        pins = self.lock.wheels[want]
+
+        def make(scratch: Path, _: Path) -> None:
+            pypi.install(pins, scratch, python / "bin/python", self.settings)
+            for script in filter(Path.is_file, scratch.glob("bin/*")):
+                if _SHEBANG.match(text := script.read_bytes()):
+                    script.unlink()
+                    _script(script, _SHEBANG.sub(b"#!/usr/bin/env python\n", text).decode())
+            for library in scratch.glob("nvidia/nccl/lib/libnccl.so.*"):
+                library.with_name("libnccl.so").symlink_to(library.name)
+            self._compile(python, _small_packages(scratch))
+
+        return envs.ensure(want.label, [_LAYOUT, pins, want.python], make, self.settings, self.reporter)
+
+    def _wrappers(self, base: Path) -> Path:
+        modules = sorted(Path(inside.__file__).parent.glob("*.py"))
+
+        def make(scratch: Path, _: Path) -> None:
+            for module in modules:
+                files.copy(module, scratch / "inside" / module.name)
+            for name, tool in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
+                _script(scratch / "bin" / name, _launcher(tool))
+            files.write(scratch / "lib/libstdc++.so", "INPUT(-l:libstdc++.a)\n")  # manylinux's own is too old
+            self._compile(base, [scratch / "inside"])
+
+        content = [_LAYOUT, base.name, *map(files.sha256_file, modules)]
+        return envs.ensure("wrappers", content, make, self.settings, self.reporter)
+
+    def _compile(self, python: Path, paths: list[Path], skip: str = "^$") -> None:
+        modules = [
+            str(module)
+            for path in paths
+            for module in ([path] if path.is_file() else path.rglob("*.py"))
+            if not re.match(skip, module.relative_to(path).as_posix())
+        ]
+        command = [str(python / "bin/python"), "-I", "-m", "compileall", "-qq", "-i", "-"]
+        process.run(command, env=self.settings.host_env(), stdin="\n".join(modules), check=False)
+
+
+def _small_packages(site: Path) -> list[Path]:
+    folders = [path for path in site.glob("*") if path.is_dir()]
+    return [*site.glob("*.py"), *(path for path in folders if len(list(path.rglob("*.py"))) <= _MOST_MODULES_COMPILED)]
+
+
+def _copy_licences(prefix: Path) -> None:
+    for record in (json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")):
+        texts = Path(record.get("extracted_package_dir") or "/nonexistent", "info/licenses")
+        if texts.is_dir():
+            shutil.copytree(texts, prefix / LICENCES / record["name"])
+
+
+def _launcher(tool: str) -> str:
+    return (
+        f"#!{inside.BASE}/bin/python -IS\n"
+        f"import sys\nsys.path.append({inside.CODE!r})\nfrom inside.wrapper import main\nmain({tool!r})\n"
+    )
+
+
+def _script(path: Path, text: str) -> None:
+    files.write(path, text)
+    path.chmod(0o755)
