@@ -1,6 +1,7 @@
 """Real servers for tests. Each listens on loopback only, and ends with its block."""
 
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -102,14 +103,13 @@ def s3_server(prefix):
             {"name": "anonymous", "actions": ["Read", "List"]},
         ]
         Path(folder, "s3.json").write_text(json.dumps({"identities": identities}))
+        Path(folder, "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")  # a second would take 15 s
         options = ports | {
             "dir": folder,
             "ip": HOST,
             "ip.bind": HOST,
             "filer.localSocket": f"{folder}/filer.sock",
             "master.telemetry": "false",
-            "master.raftHashicorp": "true",
-            "master.electionTimeout": "500ms",
             "master.volumeSizeLimitMB": 256,
             "volume.max": 32,
             "volume.minFreeSpace": "10MiB",
@@ -131,7 +131,7 @@ def _make_bucket(server):
 
     def ready():
         with suppress(NetworkError):
-            return bucket.put("ready", bytes(100_000))  # SeaweedFS makes the bucket on an admin's first write
+            return bucket.put("ready", os.urandom(200_000))  # SeaweedFS makes the bucket on an admin's first write
         return False
 
     _wait_for(ready, lambda: "the S3 server takes no writes")

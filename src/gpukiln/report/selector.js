@@ -44,13 +44,11 @@ function merits(file, { sm }) {
 
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
-function installLine(file, { python }) {
-  const pin = (each) => `${each.name} @ ${root}${each.link}#sha256=${each.sha256}`;
-  const words =
-    file.format === "conda"
-      ? ["conda", "install", "-c", `${root}conda`, "-c", "conda-forge", file.spec]
-      : ["pip", "install", pin(file), ...file.pythons[python].map((place) => pin(files[place]))];
-  return words.map(quoted).join(" ");
+function installWords(file, { python, torch }) {
+  if (file.format === "conda") return ["conda", "install", "-c", `${root}conda`, "-c", "conda-forge", file.spec];
+  const { members, torchBounds } = file.pythons[python];
+  const pin = ({ name, link, sha256 }) => `${name} @ ${root}${link}#sha256=${sha256}`;
+  return ["pip", "install", ...members.map((place) => pin(files[place])), ...(torch ? [] : torchBounds)];
 }
 
 function explanation(file, { sm }) {
@@ -72,7 +70,7 @@ function answer(host) {
     return { title: "No file fits this machine.", why: [...reasons].join(" ") || "None is built in this format." };
   }
   const best = fitting.reduce((held, file) => (compare(merits(file, host), merits(held, host)) > 0 ? file : held));
-  return { title: best.file, why: explanation(best, host), command: installLine(best, host) };
+  return { title: best.file, why: explanation(best, host), command: installWords(best, host).map(quoted).join(" ") };
 }
 
 function show() {

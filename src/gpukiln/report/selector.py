@@ -61,7 +61,7 @@ def _offer(artifact: Artifact) -> dict[str, Any]:
 
 
 class _Companions:
-    """The other members that a wheel's install line pins. conda's solver finds them by itself."""
+    """What a wheel's install line names beside it. conda's solver finds that by itself."""
 
     def __init__(self, usable: Sequence[Artifact], described: Mapping[str, bytes]) -> None:
         self._wheels = [each for each in usable if each.format == "wheel"]
@@ -69,14 +69,19 @@ class _Companions:
         self._names = {canonicalize_name(each.name) for each in self._wheels}
         self._requirements = cache(lambda path, python: siblings.requirements(described[path], python))
 
-    def of(self, artifact: Artifact, python: str) -> list[int]:
-        """Their places among the files."""
+    def of(self, artifact: Artifact, python: str) -> dict[str, Any]:
+        """The places of its members among the files, and the bounds for a PyTorch that is yet to be installed."""
+        if artifact.format != "wheel":
+            return {}
 
         def needs(member: Artifact) -> list[Requirement]:
-            listed = self._requirements(member.path, python)
-            return [each for each in listed if canonicalize_name(each.name) in self._names]
+            return self._requirements(member.path, python)
 
-        if artifact.format != "wheel" or not needs(artifact):
-            return []
-        others = [each for each in self._wheels if each.package != artifact.package]
-        return [self._places[each.path] for each in siblings.with_siblings(artifact, others, python, needs)[1:]]
+        members = [artifact]
+        if any(canonicalize_name(each.name) in self._names for each in needs(artifact)):
+            others = [each for each in self._wheels if each.package != artifact.package]
+            members = siblings.with_siblings(artifact, others, python, needs)
+        return {
+            "members": [self._places[each.path] for each in members],
+            "torchBounds": siblings.torch_bounds([each for member in members for each in needs(member)], artifact.cuda),
+        }

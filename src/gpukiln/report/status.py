@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -13,7 +13,7 @@ from gpukiln.manifest import Artifact, CellRun, Finding, Manifest
 
 _CELL = re.compile(r"(.+)-cu(\d\d)(\d+)-(?:py3(\d+t?)|abi3|py3)(?:-torch(\d)(\d+))?(?:-nccl(shared|static))?", re.S)
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_LOG_BYTES = 32_000
+_LOGS, _LOG_BYTES = 50, 32_000
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,11 @@ def grid(manifest: Manifest) -> Grid:
 
 
 def failures(manifest: Manifest, logs: Path | None) -> list[Failure]:
-    found = [
-        Failure(cell.id, "build", plain(cell.message), cell.fix, cell.log, _tail(logs, cell.log))
-        for cell in manifest.cells
-        if cell.status == "failed"
-    ]
-    return found + [failure for each in manifest.artifacts for failure in _failures_of(each, logs)]
+    """Only the first ones get their logs: one mistake can fail thousands of cells."""
+    failed = [cell for cell in manifest.cells if cell.status == "failed"]
+    found = [Failure(cell.id, "build", plain(cell.message), cell.fix, cell.log) for cell in failed]
+    found += [failure for each in manifest.artifacts for failure in _failures_of(each)]
+    return [replace(each, log=_tail(logs, each.log_path)) for each in found[:_LOGS]] + found[_LOGS:]
 
 
 def files(artifacts: Sequence[Artifact]) -> list[File]:
@@ -139,7 +138,7 @@ def _file(artifact: Artifact) -> File:
     return File(artifact, artifact.path.rpartition("/")[2], verdict, tuple(sorted(gpus)), warnings)
 
 
-def _failures_of(artifact: Artifact, logs: Path | None) -> Iterator[Failure]:
+def _failures_of(artifact: Artifact) -> Iterator[Failure]:
     name = artifact.path.rpartition("/")[2]
     for finding in artifact.audit.findings:
         if finding.severity == "error":
@@ -148,7 +147,7 @@ def _failures_of(artifact: Artifact, logs: Path | None) -> Iterator[Failure]:
         if run.status == "failed" and run.sha256 == artifact.sha256:
             cause = plain(run.reason) or f"{run.failed} failed, {run.passed} passed"
             message = f"Python {run.python} on {run.gpu or run.device.upper()}: {cause}"
-            yield Failure(name, "test", message, "", run.log, _tail(logs, run.log))
+            yield Failure(name, "test", message, log_path=run.log)
 
 
 def _tail(folder: Path | None, log: str | None) -> str:
