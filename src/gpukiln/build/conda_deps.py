@@ -33,9 +33,7 @@ def checked_names(
         guesses |= {name: name.replace("-", "_") for name, guess in guesses.items() if guess in absent}
         absent = conda.missing(list(guesses.values()), settings)
     except NetworkError:
-        reporter.warn(
-            f"{cell.id}: conda-forge is out of reach, so these names are unchecked: {', '.join(guesses.values())}"
-        )
+        reporter.warn(f"{cell.id}: cannot reach conda-forge to check {', '.join(guesses.values())}")
         absent = []
     if unknown := [name for name, guess in guesses.items() if guess in absent]:
         raise KilnError(

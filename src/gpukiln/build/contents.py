@@ -49,7 +49,8 @@ def survey(tree: Path, toolchain: Toolchain, static_nccl: NcclPin | None, bundle
         home = toolchain.folders["nccl"]
         version = nccl_static.version(home)
         components.append(Component("nccl", version, "static", "BSD-3-Clause", static_nccl.source, static_nccl.sha256))
-        licences |= {"nccl/LICENSE": path for path in [home / nccl_static.LICENCE] if path.is_file()}
+        if (home / nccl_static.LICENCE).is_file():
+            licences["nccl/LICENSE"] = home / nccl_static.LICENCE
     return Contents(tuple(dict.fromkeys(components)), licences)
 
 

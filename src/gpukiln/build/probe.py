@@ -21,7 +21,8 @@ __global__ void probe(int *out) { *out = DEVICE; }
 """
 # Three objects that must all differ: the first, then after an edit that only the device passes or the host pass sees.
 _SCRIPT = f"""
-export PATH={inside.TOOLCHAIN}/plain:$PATH SCCACHE_DIR=/tmp/probe SCCACHE_SERVER_UDS=/tmp/probe.socket SCCACHE_DIRECT=false
+export PATH={inside.TOOLCHAIN}/plain:$PATH
+export SCCACHE_DIR=/tmp/probe SCCACHE_SERVER_UDS=/tmp/probe.socket SCCACHE_DIRECT=false
 for version in 11 21 22; do
   echo "#define DEVICE ${{version:0:1}}" >device.h
   sed "s/HOST/${{version:1}}/" probe.in >probe.cu

@@ -26,7 +26,7 @@ conda-build recipe --channel conda-forge --output-folder channel "$@"
 
 
 def render(whole: Matrix, selected: Matrix, out: Path, settings: Settings, reporter: Reporter) -> dict[str, Path]:
-    """Write a folder for each cell under `out`, and return them by id. The settings mount toolchains, so these are made."""
+    """Write a folder for each cell under `out`, and return them by id. The toolchains that they mount are made too."""
     check_platform()
     planner = Planner(whole, lock.current(whole, settings, reporter), out, None, settings)
     found, missing = runner.static_nccl(selected.cells, planner, reporter)

@@ -1,4 +1,4 @@
-"""From the wheel that a backend made to the wheel that ships: relinked, declared, named for its variant, reproducible."""
+"""From the backend's wheel to the one that ships: relinked, declared, named for its variant, reproducible."""
 
 import base64
 import csv

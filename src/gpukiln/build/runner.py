@@ -51,7 +51,7 @@ def run(
 def static_nccl(
     cells: Sequence[Cell], planner: Planner, reporter: Reporter
 ) -> tuple[dict[str, nccl_sources.Found], dict[str, KilnError]]:
-    """Get the archives that `cells` need, by CUDA version. One from another source than the lock's changes fingerprints."""
+    """Get the archives that `cells` need, by CUDA version. One that is not the lock's changes the fingerprints."""
     found, missing = {}, {}
     for cuda in sorted({cell.cuda for cell in cells if cell.nccl == "static"}):
         locked = planner.lock.static_nccl.get(cuda)

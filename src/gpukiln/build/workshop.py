@@ -1,4 +1,4 @@
-"""What the cells of one run share: a work folder, the container engine, toolchains and sdists, each made at first need."""
+"""What the cells of one run share: a work folder, an engine, toolchains and sdists, each made at first need."""
 
 import dataclasses
 import threading

@@ -1,7 +1,7 @@
 """The compiler wrapper that runs inside the build container, on the standard library alone.
 
 Every nvcc, gcc and g++ call of a build comes here first. This package is mounted under the name `inside`, so its
-imports are relative. The paths below are the same in every build on every machine, which is what lets objects be reused.
+imports are relative. The paths below are the same in every build on every machine, so that objects can be reused.
 """
 
 BASE = "/opt/kiln/base"

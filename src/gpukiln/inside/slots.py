@@ -1,4 +1,4 @@
-"""Compiler slots, shared by every container of a run, so that compilers and their threads never outnumber the budget."""
+"""Compiler slots, shared by every container of a run, so that compiler threads never outnumber the budget."""
 
 import fcntl
 import os

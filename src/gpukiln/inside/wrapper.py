@@ -70,7 +70,8 @@ class Compiler:
         if self.nvcc and _is_cacheable(options) and not having(options, "-x", "--x"):
             flags = without(options, "", *args.LINK_FLAGS, *args.OUTPUT_FLAGS)
             for source in sources:
-                target = f"/tmp/{replay.digest(os.fsencode(os.getcwd() + ' '.join(words_of(options)) + source.value))[:16]}.o"
+                call = json.dumps([os.getcwd(), words_of(options), source.value])
+                target = f"/tmp/{replay.digest(call.encode())[:16]}.o"
                 if status := self.compile([*flags, source, *args.parse(["-c", "-o", target], True)], source.value):
                     return status
                 source.words = [target]

@@ -23,7 +23,7 @@ _RESOLVES_AT_ONCE = 4
 
 
 def current(matrix: Matrix, settings: Settings, reporter: Reporter) -> Lock:
-    """The lock to build with. A missing one is written; a stale one is refused in CI and brought up to date elsewhere."""
+    """The lock to build with. A missing one is written; a stale one is refused in CI and updated elsewhere."""
     lock = file.read(matrix.lock_file)
     if lock and not (stale := differences(matrix, lock)):
         return lock

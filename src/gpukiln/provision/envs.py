@@ -12,7 +12,7 @@ from gpukiln.settings import Settings
 def ensure(
     label: str, content: object, make: Callable[[Path, Path], object], settings: Settings, reporter: Reporter
 ) -> Path:
-    """The folder for `content`. If it is missing, `make(scratch, final)` fills a scratch folder that is then renamed."""
+    """The folder for `content`. If it is missing, `make(scratch, final)` fills one that is then renamed."""
     folder = settings.home / "envs" / f"{label}-{files.digest(label, content)[:16]}"
     if not folder.is_dir():
         with files.locked(settings.home / "locks" / folder.name):

@@ -43,7 +43,7 @@ def prepare(found: Found, cell: Cell, toolchain: Path, nvprune: Path, settings: 
 
 
 def serving(held: Targets, promised: Targets, source: str) -> Targets:
-    """The least of the archive's code that serves every promised SM: for each, the nearest SASS that loads on it."""
+    """The least code that serves every promised SM: for each, the nearest SASS that loads on it."""
     nearest = {sm: max((own for own in held.sass if own.sass_runs_on(sm.number)), default=None) for sm in promised.sass}
     ptx = {sm: max((own for own in held.ptx if own.ptx_runs_on(sm.number)), default=None) for sm in promised.ptx}
     unserved = [str(sm) for sm, own in nearest.items() if not own] + [f"{sm}+ptx" for sm, own in ptx.items() if not own]

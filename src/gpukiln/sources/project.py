@@ -31,7 +31,7 @@ def read(package: Package) -> Project:
         return _parse(file.read_bytes() if file.is_file() else b"", package.name, str(file))
     if package.sdist and package.sdist.file:
         return read_sdist(package.sdist.file)
-    return Project(name_of(package.sdist and package.sdist.requirement or package.name))
+    return Project(name_of((package.sdist and package.sdist.requirement) or package.name))
 
 
 def read_sdist(path: Path) -> Project:
