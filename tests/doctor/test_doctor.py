@@ -87,6 +87,8 @@ def test_an_engine_counts_only_if_it_answers(box, install, statuses, engine):
     for name, status in statuses.items():
         box.program(name, status=status)
     assert diagnose(box)["engine"] == engine
+    box.setenv("GPUKILN_ENGINE", "embedded")
+    assert diagnose(box)["engine"] == "embedded"
 
 
 @pytest.mark.parametrize(

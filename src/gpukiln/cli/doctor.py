@@ -49,7 +49,7 @@ def _summary(here: Machine, interpreter: Interpreter, found: Diagnosis) -> list[
         *([("GPU", f"{gpu.name or 'as described'} (SM {gpu.sm})") for gpu in here.gpus] or [("GPU", "none")]),
         ("driver", (here.driver or "none") + (f" ({here.driver_library})" if here.driver_library else "")),
         ("system", here.platform + (f", glibc {here.glibc}" if here.glibc else "")),
-        ("engine", found.engine or "no working docker or podman on PATH; builds use the embedded Podman"),
+        ("engine", found.engine or "the embedded Podman (no working docker or podman is on PATH, or chosen)"),
         ("CUDA", f"{cuda.version} at {cuda.home} (from {cuda.origin})" if cuda else "none"),
         ("NCCL", f"{nccl.version}, {nccl.linkage}, at {nccl.library} (from {nccl.origin})" if nccl else "none"),
         ("Python", f"{interpreter.version} at {interpreter.executable}"),

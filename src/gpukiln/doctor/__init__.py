@@ -57,10 +57,10 @@ def _toolkit_problems(cuda: kit.Cuda, machine: Machine) -> list[str]:
 
 
 def _engine(settings: Settings) -> str | None:
-    """The first container engine on PATH that answers."""
-    env = settings.host_env("DOCKER_", "CONTAINER")
+    """The first container engine on PATH that answers. GPUKILN_ENGINE names the only one to try."""
+    env, chosen = settings.host_env("DOCKER_", "CONTAINER"), settings.environ.get("GPUKILN_ENGINE")
     for name in _ENGINES:
-        if program := shutil.which(name, path=env["PATH"]):
+        if (chosen or name) == name and (program := shutil.which(name, path=env["PATH"])):
             try:
                 process.run([program, "info"], env=env, timeout=20)
             except CommandError:

@@ -19,11 +19,9 @@ from gpukiln.reporting import Reporter
 from gpukiln.settings import Settings
 from gpukiln.testing.bundle import Bundle
 from gpukiln.testing.environment import Environment
-from gpukiln.testing.jobs import Job
+from gpukiln.testing.jobs import Job, cell_of
 
 Arguments = Sequence[str | Path]
-
-_CONDA_NAMES = {"torch": "pytorch"}
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ class CleanInstaller:
                 index.write(job.dist, listed)
         ours = {member.name for member in job.members}
         exact = ["{} =={} {}".format(*PurePosixPath(member.path).stem.rsplit("-", 2)) for member in job.members]
-        extra = [_conda_spec(each) for each in job.test_requirements if canonicalize_name(each.name) not in ours]
+        extra = _conda_specs(job, [each for each in job.test_requirements if canonicalize_name(each.name) not in ours])
         cuda = _cuda_of(driver) if driver else self.settings.environ.get("CONDA_OVERRIDE_CUDA") or job.artifact.cuda
         specs = [*exact, *envs.python_specs(job.python), *extra]
         pins = conda.solve(specs, self.settings, channels=(str(channel), conda.CHANNEL), cuda=cuda)
@@ -138,9 +136,11 @@ def _pin_of(dist: Path, member: Artifact) -> CondaPin:
     return CondaPin(str(file.parents[1]), file.parent.name, file.name, member.sha256)
 
 
-def _conda_spec(requirement: Requirement) -> str:
-    name = canonicalize_name(requirement.name)
-    return f"{_CONDA_NAMES.get(name, name)} {requirement.specifier}".strip()
+def _conda_specs(job: Job, requirements: Sequence[Requirement]) -> list[str]:
+    from gpukiln.build import conda_deps
+
+    cell = cell_of(job.artifact)
+    return conda_deps.specs(cell, requirements, conda_deps.guessed_names(cell, requirements))
 
 
 def _cuda_of(driver: str) -> str | None:

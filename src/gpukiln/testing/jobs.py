@@ -10,8 +10,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from gpukiln import files
 from gpukiln.errors import KilnError, UsageError
 from gpukiln.manifest import Artifact
-from gpukiln.model import squeeze
+from gpukiln.model import Abi, Cell, Package, squeeze
 from gpukiln.pick import siblings
+from gpukiln.sm import Targets
 from gpukiln.testing import contents
 
 TEST_EXTRA = "test"
@@ -74,6 +75,14 @@ class Job:
                 f"test.requires has a bad entry: {error}", "write it as for pip, and build again"
             ) from None
         return tuple(_unconditional(each) for each in listed if siblings.applies(each, self.python))
+
+
+def cell_of(artifact: Artifact) -> Cell:
+    """As much of its cell as the manifest tells."""
+    abis: tuple[Abi, ...] = ("none", "abi3", "cpython")
+    axes = (artifact.cuda, artifact.pythons, Targets(), artifact.nccl, artifact.torch, (artifact.format,))
+    cells = [Cell(Package(artifact.package, abi=abi), *axes) for abi in abis]
+    return next((cell for cell in cells if cell.id == artifact.cell), cells[-1])
 
 
 def slug(text: str) -> str:

@@ -5,13 +5,11 @@ from pathlib import Path
 
 from gpukiln import manifest
 from gpukiln.errors import UsageError
-from gpukiln.manifest import Artifact
 from gpukiln.matrix import Selection, select
-from gpukiln.model import Abi, Cell, Matrix, Package
+from gpukiln.model import Matrix
 from gpukiln.pick import rules
 from gpukiln.reporting import Reporter
-from gpukiln.sm import Targets
-from gpukiln.testing.jobs import Job
+from gpukiln.testing.jobs import Job, cell_of
 
 
 def plan(dist: Path, matrix: Matrix | None, selection: Selection, reporter: Reporter) -> list[Job]:
@@ -20,7 +18,7 @@ def plan(dist: Path, matrix: Matrix | None, selection: Selection, reporter: Repo
     usable = sorted((each for each in listed if each.audit.ok and each.yanked is None), key=lambda each: each.path)
     if not usable:
         raise UsageError(f"{dist} has no artifact that passed its audit", "run gpukiln build")
-    cells = select(matrix or Matrix(dist / manifest.FILE_NAME, tuple(map(_cell_of, usable))), selection).cells
+    cells = select(matrix or Matrix(dist / manifest.FILE_NAME, tuple(map(cell_of, usable))), selection).cells
     wanted = {(cell.id, each) for cell in cells for each in cell.formats}
     chosen = [each for each in usable if (each.cell, each.format) in wanted]
     jobs = [
@@ -47,10 +45,3 @@ def on_python(jobs: list[Job], python: str, reporter: Reporter) -> list[Job]:
     if left := len(artifacts) - len(fitting):
         reporter.note(f"Only Python {python} is tested; that leaves out {left} of {len(artifacts)} artifacts.")
     return fitting
-
-
-def _cell_of(artifact: Artifact) -> Cell:
-    abis: tuple[Abi, ...] = ("none", "abi3", "cpython")
-    axes = (artifact.cuda, artifact.pythons, Targets(), artifact.nccl, artifact.torch, (artifact.format,))
-    cells = [Cell(Package(artifact.package, abi=abi), *axes) for abi in abis]
-    return next((cell for cell in cells if cell.id == artifact.cell), cells[-1])
