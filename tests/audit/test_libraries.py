@@ -69,6 +69,12 @@ def test_preloading_excuses_a_stranger_but_not_a_promise(lab, tmp_path, requires
     assert (rules(audit(path)), rules(audit(path), "warning"), rules(audit(path, BUILT))) == ([], every, every)
 
 
+def test_nvidias_own_wheels_leave_the_loading_to_their_users(lab, tmp_path):
+    files = {"nvidia/cu13/lib/libcusolverMg.so.12": lab.library(needs=["libcublas.so.13"])}
+    result = audit(wheel(tmp_path, files, ["nvidia-cublas"]))
+    assert (result.ok, rules(result, "warning")) == (True, ["library-unreachable"])
+
+
 def test_libtorch_comes_from_a_declared_pytorch(lab, tmp_path):
     files = {LIBRARY: lab.library(needs=["libtorch_cpu.so", "libc10.so"])}
     assert audit(wheel(tmp_path, files, ["torch>=2.10"]), BUILT).findings == ()

@@ -98,6 +98,13 @@ def test_own_ptx_does_not_reach_past_nccl(lab, tmp_path):
     assert (result.ok, result.gpus_by_ptx, rules(result, "warning")) == (True, (), ["no-ptx"])
 
 
+def test_static_nccl_of_another_cuda_major(lab, lab13, tmp_path):
+    inputs = lab13.cuda("sm_80"), "-Wl,-u,ncclGetVersion,--exclude-libs,ALL", lab.nccl_archive("sm_70 sm_80")
+    result = audit(wheel(tmp_path, {LIBRARY: lab.link(*inputs).read_bytes()}), promise("80", cuda_major=13))
+    assert found(result) == [("cuda-mixed", LIBRARY)]
+    assert "its NCCL for CUDA 12" in result.findings[0].message
+
+
 def test_a_library_of_nccl_alone_needs_no_kernels_of_its_own(lab, tmp_path):
     files = {LIBRARY: lab.library("sm_89"), "demo/libcomm.so": lab.with_static_nccl(None, "sm_70 sm_80")}
     assert audit(wheel(tmp_path, files), promise("89", nccl="static")).ok

@@ -138,6 +138,11 @@ def test_malformed_conda_metadata(tmp_path, index):
     assert "corrupt" in refusal(tmp_path / "demo.tar.bz2")
 
 
+def test_metadata_that_would_fill_the_memory(tmp_path):
+    assert "longer than any" in refusal(wheel(tmp_path, {}, after={"demo-1.0.dist-info/RECORD": b"a\r" * 10**6}))
+    assert "longer than any" in refusal(conda(tmp_path, {}, padding=[{}] * 10**6))
+
+
 def test_a_truncated_library_is_refused_but_test_data_is_not(lab, tmp_path):
     cut = lab.library("sm_80")[:5000]
     assert "demo/libdemo.so is a damaged library" in refusal(wheel(tmp_path, {"demo/libdemo.so": cut}))

@@ -9,6 +9,7 @@ from gpukiln.audit import audit
 from gpukiln.audit.elf import read_elf
 from gpukiln.audit.fatbin import archive_targets
 from gpukiln.errors import UsageError
+from gpukiln.machine import driver_meets
 from gpukiln.model import Waiver
 from gpukiln.sm import Sm, Targets
 
@@ -100,6 +101,7 @@ def test_ptx_needs_the_driver_of_its_own_toolkit(lab, tmp_path):
     result = audit(path)
     assert (result.sass, result.ptx, result.gpus_by_sass, result.ptx_driver) == ((), ("90",), (), "575.51.03")
     assert result.gpus_by_ptx[0] == 90
+    assert not driver_meets("535.104.05", result.ptx_driver)
     assert rules(audit(path, promise("90"))) == ["sm-missing"]
 
 
@@ -147,6 +149,13 @@ def test_a_waiver_covers_its_rule_and_files_only(lab, tmp_path):
     assert [(each.file, each.waived) for each in result.findings if each.waived] == [
         ("demo/libada.so", "FP8 needs Ada")
     ]
+
+
+@pytest.mark.parametrize("glob", [LIBRARY, "libdemo.so", "demo/*.so"])
+def test_one_waiver_serves_the_wheel_and_the_conda_package(lab, tmp_path, glob):
+    expect, library = promise("75", waivers=(Waiver("sm-missing", "Ampere only", glob),)), lab.library("sm_80")
+    assert audit(wheel(tmp_path, {LIBRARY: library}), expect).ok
+    assert audit(conda(tmp_path, {f"lib/python3.12/site-packages/{LIBRARY}": library}), expect).ok
 
 
 def test_targets_and_bytes_equal_cuobjdumps(lab, tmp_path):

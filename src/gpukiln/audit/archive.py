@@ -2,6 +2,7 @@
 
 import bz2
 import copy
+import errno
 import io
 import posixpath
 import re
@@ -17,19 +18,23 @@ from typing import IO, cast
 import zstandard
 from isal import isal_zlib
 
+from gpukiln import process
 from gpukiln.audit.elffile import CHUNK, MAGIC
 from gpukiln.errors import UsageError
 from gpukiln.reporting import size as show_size
 
 MAX_FILES = 100_000
-MAX_RATIO = 100  # real wheels unpack to between 1.2 and 10 times their size
+MAX_RATIO = 100  # real wheels unpack to between 1 and 10 times their size
 
 _FREE_BYTES = 256 << 20  # any archive may unpack to this much
 _FREE_LIBRARY_BYTES = 5 << 29  # and to one library past the 2 GiB limit, so that too-large can be said of it
 _MAX_LIBRARY = 8 << 30
 _MAX_INDEX = 24 << 20  # a zip file's directory, a tar header, or all the names together
 _ZSTD_WINDOW = 1 << 27  # what the highest compression level uses
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, isal_zlib.error, zstandard.ZstdError, EOFError, ValueError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, cast("type[Exception]", isal_zlib.error), zstandard.ZstdError),
+    *(OSError, EOFError, ValueError, NotImplementedError, RecursionError, OverflowError),
+)
 
 
 @dataclass(frozen=True)
@@ -165,8 +170,11 @@ def opened(path: Path) -> Iterator[Archive]:
     with _Capped(io.FileIO(path)) as file:
         try:
             yield Archive(path, file)
-        except (*_DAMAGE, OSError, NotImplementedError, RecursionError, OverflowError) as error:
-            if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a seek to a negative offset
+        except _DAMAGE as error:
+            if isinstance(error, OSError) and error.errno not in (
+                None,
+                errno.EINVAL,
+            ):  # EINVAL: a seek to a negative offset
                 raise
             message = f"{path} is truncated or corrupt: {error or type(error).__name__}"
             raise UsageError(message, "download or build it again") from None
@@ -175,6 +183,7 @@ def opened(path: Path) -> Iterator[Archive]:
 def _chunks(name: str, first: bytes, size: int, read: Callable[[int], bytes]) -> Iterator[bytes]:
     chunk = first
     while chunk:
+        process.raise_if_cancelled()
         yield chunk
         size -= len(chunk)
         chunk = read(min(size, CHUNK)) if size else b""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpukiln.audit.archive import Archive, Member
+from gpukiln.audit.archive import MAX_FILES, Archive, Member
 from gpukiln.audit.contents import PREFIX, SITE_PACKAGES, Binary, Contents, Dependency, Scan
 
 _INDEX, _PATHS = "info/index.json", "info/paths.json"
@@ -43,8 +43,11 @@ def read(archive: Archive, members: Iterator[Member]) -> Contents:
 
 
 def _object(kept: dict[str, bytes], name: str) -> dict[str, Any]:
+    text = kept.get(name, b"{}")
+    if sum(map(text.count, b",[{")) > 12 * MAX_FILES:  # parsed, a value takes far more memory than its text
+        raise ValueError(f"its {name} is longer than any package's")
     try:
-        value = json.loads(kept.get(name, b"{}"))
+        value = json.loads(text)
     except ValueError:
         value = None
     if not isinstance(value, dict):

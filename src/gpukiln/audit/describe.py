@@ -16,7 +16,9 @@ _BAR = 24
 
 def headline(contents: Contents, audit: Audit) -> str:
     parts = [size(contents.size), f"CUDA {audit.cuda_major}" if audit.cuda_major else ""]
-    parts.append("" if audit.sass or audit.ptx else "no device code")
+    if not audit.sass and not audit.ptx:
+        windows = not contents.binaries and any(name.endswith((".dll", ".pyd")) for name in contents.places)
+        parts.append("Windows libraries are not read" if windows else "no device code")
     parts.append(f"driver {audit.min_driver} or later" if audit.min_driver else "")
     parts.append("" if audit.nccl == "none" else f"{audit.nccl} NCCL")
     for severity in ("error", "warning"):

@@ -60,7 +60,7 @@ class Elf(Dynamic):
         """The CUDA major whose compiler wrote the device code."""
         isa = self.code.ptx_isa
         by_isa = [facts.major_of(name) for name, row in facts.RELEASES.items() if isa and _isa(row)[0] == isa[0]]
-        return max([*by_isa[:1], self.code.toolkit_major or 0]) or None
+        return max([*by_isa[:1], self.code.own_major or 0, self.code.nccl_major or 0]) or None
 
     @property
     def cuda_major(self) -> int | None:

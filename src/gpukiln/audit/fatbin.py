@@ -20,7 +20,9 @@ _PTX, _SASS, _LTO = 1, 2, 8
 _PREFIXES = {_PTX: "compute", _SASS: "sm", _LTO: "lto"}
 _VARIANTS = {0x100000: "a", 0x200000: "f"}
 _LZ4, _ZSTD = 0x2000, 0x8000
-_MAX_ENTRIES = 1024  # in one container
+_MAX_ENTRIES = 1 << 16  # in one container
+_MAX_TARGETS = 1024
+_MAX_FALSE_STARTS = 64
 _CODE_MARKS = {_SASS: (b".text.",), _PTX: (b".entry", b".func")}
 _LOOKS = (512, 1 << 12, 1 << 16)  # how far to decode in search of code; the first step nearly always finds it
 _NOTE_LOOK = 1 << 21
@@ -76,7 +78,8 @@ class DeviceCode:
     nccl: tuple[Targets, ...] = ()  # the same for the containers that are NCCL's
     bytes_per_sm: tuple[tuple[str, int], ...] = ()
     ptx_isa: tuple[int, int] | None = None  # the newest
-    toolkit_major: int | None = None
+    own_major: int | None = None  # of the CUDA that wrote its cubins
+    nccl_major: int | None = None
     zstd: bool = False
 
 
@@ -98,13 +101,13 @@ def read_device_code(elf: ElfFile, nccl_kernels: re.Pattern[bytes] | None = None
             sizes[entry.label] += entry.stored_size
         theirs = bool(code and nccl_kernels and nccl_kernels.search(min(code, key=_by_size).head(_LOOKS[-1])))
         for entry in entries:
-            if entry.kind == _SASS:
+            if entry.kind == _SASS and loadable:
                 samples[theirs] = min(samples.get(theirs, entry), entry, key=_by_size)
         if code:
             groups[theirs][_targets(code)] = None
             isas.update(entry.version for entry in code if entry.kind == _PTX)
-            zstd = zstd or any(entry.codec == "zstd" for entry in code)
-        if max(len(sizes), len(isas), *map(len, groups.values())) > _MAX_ENTRIES:
+        zstd = zstd or (loadable and any(entry.codec == "zstd" for entry in entries))
+        if max(len(sizes), len(isas), *map(len, groups.values())) > _MAX_TARGETS:
             raise ValueError("its fatbins list more targets than exist")
     held = union([*groups[False], *groups[True]])
     labels = [*(f"sm_{sm}" for sm in held.sass), *(f"compute_{sm}" for sm in held.ptx)]
@@ -114,7 +117,8 @@ def read_device_code(elf: ElfFile, nccl_kernels: re.Pattern[bytes] | None = None
         nccl=tuple(groups[True]),
         bytes_per_sm=tuple((label, sizes[label]) for label in labels),
         ptx_isa=max(isas, default=None),
-        toolkit_major=max(filter(None, (entry.toolkit_major() for entry in samples.values())), default=None),
+        own_major=samples[False].toolkit_major() if False in samples else None,
+        nccl_major=samples[True].toolkit_major() if True in samples else None,
         zstd=zstd,
     )
 
@@ -167,7 +171,7 @@ def _all_containers(elf: ElfFile) -> Iterator[tuple[bool, list[Entry]]]:
 
 def _search(file: Span) -> Iterator[list[Entry]]:
     """Find containers by their magic number, in a file that has been stripped of its section headers."""
-    end = 0
+    end, false_starts = 0, 0
     for offset, window in file.windows(len(MAGIC)):
         for match in re.finditer(re.escape(MAGIC), window):
             if (at := offset + match.start()) >= end:
@@ -175,6 +179,8 @@ def _search(file: Span) -> Iterator[list[Entry]]:
                     body = _body(file, at)
                     entries = list(_entries(body))
                 except ValueError:
+                    if (false_starts := false_starts + 1) > _MAX_FALSE_STARTS:
+                        raise
                     continue
                 end = at + 16 + body.size
                 yield entries

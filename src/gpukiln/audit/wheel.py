@@ -72,7 +72,7 @@ def _tags(file_name: str, wheel: Message) -> frozenset[Tag]:
     try:
         return parse_wheel_filename(re.sub(r" ?\(\d+\)(?=\.whl$)", "", file_name))[3]
     except InvalidWheelFilename:
-        return frozenset(tag for line in wheel.get_all("Tag", []) for tag in parse_tag(line.strip()[:200]))
+        return frozenset(tag for line in wheel.get_all("Tag", [])[:32] for tag in parse_tag(line.strip()[:99]))
 
 
 def _abi(tag: Tag) -> str:
@@ -103,7 +103,7 @@ def _dependencies(lines: list[str], platforms: tuple[str, ...], tags: frozenset[
 
 
 def _record(text: str) -> dict[str, str]:
-    if text.count("\n") > 2 * MAX_FILES:
+    if sum(map(text.count, "\r\n,")) > 8 * MAX_FILES:
         raise ValueError("its RECORD is longer than any wheel's")
     try:
         return {

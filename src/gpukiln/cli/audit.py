@@ -17,6 +17,7 @@ from pathlib import Path
 from gpukiln import audit
 from gpukiln.audit import coverage, describe
 from gpukiln.audit.contents import Binary
+from gpukiln.cli import options
 from gpukiln.errors import KilnError, explain
 from gpukiln.manifest import Audit, Finding
 from gpukiln.settings import Settings
@@ -29,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", type=Path, metavar="FILE", help="a .whl, .conda or .tar.bz2")
     add("--sm", type=_targets, metavar="LIST", help="the SMs that every library must have, such as 80,90a,120+ptx")
     add("--nccl", choices=("shared", "static", "none"), help="how NCCL must be linked")
-    add("--max-size", type=_size, metavar="SIZE", help="the largest file that the destination takes, such as 100MiB")
+    add(
+        "--max-size",
+        type=options.size,
+        metavar="SIZE",
+        help="the largest file that the destination takes, such as 100MiB",
+    )
     add("--host-library", action="append", default=[], metavar="SONAME", help="a library that the host provides")
     add("--all", action="store_true", help="show each library's SMs and every warning")
 
@@ -70,11 +76,3 @@ def _targets(text: str) -> Targets:
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"{error}; write a list such as 80,90a,120+ptx") from None
     return Targets.of((sm for sm, _ in sms), (sm for sm, ptx in sms if ptx))
-
-
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])(i?))?b?", text.strip().lower())
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size; write one such as 100MiB or 2GB")
-    power = " kmg".index(match[2] or " ")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)

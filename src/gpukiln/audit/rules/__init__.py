@@ -3,7 +3,7 @@
 import dataclasses
 from fnmatch import fnmatchcase
 
-from gpukiln.audit.contents import Contents, Expectation
+from gpukiln.audit.contents import SITE_PACKAGES, Contents, Expectation
 from gpukiln.audit.rules import libraries, package, runtime, targets
 from gpukiln.manifest import Finding
 
@@ -32,12 +32,15 @@ def judge(contents: Contents, expect: Expectation) -> tuple[Finding, ...]:
         for name, rule in RULES.items()
         for fault in rule(contents, expect)
     )
-    waived = dict.fromkeys(_waived(finding, expect) for finding in findings)
+    waived = dict.fromkeys(_waived(finding, contents, expect) for finding in findings)
     return tuple(sorted(waived, key=lambda finding: finding.severity))
 
 
-def _waived(finding: Finding, expect: Expectation) -> Finding:
+def _waived(finding: Finding, contents: Contents, expect: Expectation) -> Finding:
+    """A glob may also match the path in site-packages or the bare name, so one waiver serves both formats."""
+    installed = contents.places.get(finding.file, finding.file).removeprefix(f"{SITE_PACKAGES}/")
+    names = finding.file, installed, finding.file.rpartition("/")[2]
     for waiver in expect.waivers:
-        if waiver.rule == finding.rule and fnmatchcase(finding.file, waiver.file):
+        if waiver.rule == finding.rule and any(fnmatchcase(name, waiver.file) for name in names):
             return dataclasses.replace(finding, severity="warning", waived=waiver.reason)
     return finding

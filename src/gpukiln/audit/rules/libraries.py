@@ -153,6 +153,8 @@ def _doubted(fault: Fault, contents: Contents, expect: Expectation, rows: list[f
         reason = "it is an optional dependency"
     elif contents.requires(*_TORCH_PACKAGES[contents.format]):
         reason = "PyTorch may load the libraries first"
+    elif contents.places[fault.file].startswith(f"{SITE_PACKAGES}/nvidia/"):
+        reason = "the packages that use NVIDIA's libraries load them one by one"
     elif contents.preloader:
         reason = f"{contents.preloader} may load the libraries first"
     else:

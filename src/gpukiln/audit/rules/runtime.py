@@ -71,6 +71,11 @@ def _mixed_binary(binary: Binary, promised: int | None) -> Iterator[Fault]:
         yield Fault(name, message, _ONE_TOOLKIT, is_error=bool(promised) or compiled > max(evidence))
     elif promised and binary.elf.cuda_major not in (None, promised):
         yield Fault(name, f"{name} is built for CUDA {binary.elf.cuda_major}, not CUDA {promised}", _ONE_TOOLKIT)
+    elif binary.elf.code.nccl_major not in (None, binary.elf.cuda_major):
+        message = (
+            f"{name} is built for CUDA {binary.elf.cuda_major}, but its NCCL for CUDA {binary.elf.code.nccl_major}"
+        )
+        yield Fault(name, message, "link the libnccl_static.a of the same CUDA major", is_error=bool(promised))
 
 
 def _linkage_of(binary: Binary, contents: Contents, expect: Expectation) -> Iterator[Fault]:

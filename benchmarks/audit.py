@@ -1,0 +1,156 @@
+"""Compare `gpukiln audit` with cuobjdump on public wheels and conda packages: the same SMs, in how much time.
+
+Run it as `python benchmarks/audit.py [NAME ...]`. The packages (2 GB) are downloaded by name into GPUKILN_HOME.
+It exits 1 if an SM list differs or the audit reports an error. The baseline unpacks the archive and asks cuobjdump for
+its two listings of each library. The floor is one pass of decompression, with nothing done to the bytes.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpukiln.provision import conda, envs
+from gpukiln.reporting import Reporter, size
+from gpukiln.settings import Settings
+
+WHEELS = (
+    "bitsandbytes==0.50.2",
+    "cupy-cuda12x==14.3.0",
+    "nvidia-cublas==13.1.1.3",
+    "nvidia-cufft-cu11==10.9.0.58",
+    "nvidia-curand==10.4.0.35",
+    "nvidia-cusolver==12.0.4.66",
+    "nvidia-nccl-cu12==2.32.7",
+    "torchvision==0.29.1",
+    "xgboost==3.2.0",
+    "numpy==2.4.6",
+)
+CONDA = ("cupy-core 14.0.1.*", "libcurand 10.3.10.*", "libxgboost 3.2.0.* cuda129*", "nccl 2.32.3.*")
+FLOOR = """
+import sys, zipfile, zstandard
+with zipfile.ZipFile(sys.argv[1]) as bundle:
+    for name in bundle.namelist():
+        stream = bundle.open(name)
+        if name.endswith(".tar.zst"):
+            stream = zstandard.ZstdDecompressor().stream_reader(stream)
+        while stream.read(1 << 20):
+            pass
+"""
+
+
+@dataclass
+class Cost:
+    wall: float = 0.0
+    cpu: float = 0.0
+    memory: int = 0
+
+    def run(self, *command: object, cwd: Path | None = None) -> str:
+        """Run a program, add what it took, and return its standard output."""
+        start = time.perf_counter()
+        with subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=cwd) as child:
+            output = child.stdout.read().decode(errors="replace")
+            usage = os.wait4(child.pid, 0)[2]
+        self.wall += time.perf_counter() - start
+        self.cpu += usage.ru_utime + usage.ru_stime
+        self.memory = max(self.memory, usage.ru_maxrss * 1024)
+        return output
+
+    def __str__(self) -> str:
+        return f"{self.wall:.1f} / {self.cpu:.1f}"
+
+
+def artifacts(names: list[str], settings: Settings) -> Iterator[Path]:
+    def wanted(specs: tuple[str, ...]) -> list[str]:
+        return [spec for spec in specs if not names or re.split("[= ]", spec)[0] in names]
+
+    for spec in wanted(WHEELS):
+
+        def download(scratch: Path, _: Path, spec: str = spec) -> None:
+            pip = [sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "--only-binary", ":all:"]
+            subprocess.run([*pip, "-d", scratch, spec], check=True)
+
+        yield next(envs.ensure("bench-audit", spec, download, settings, Reporter()).glob("*.whl"))
+    for spec in wanted(CONDA):
+        pins = conda.solve([spec, "cuda-version 12.9.*"], settings, cuda="12.9")
+        yield from conda.fetch([pin for pin in pins if pin.name == spec.split()[0]], settings, Reporter())
+
+
+def unpack(path: Path, folder: Path, tools: Path, cost: Cost) -> None:
+    cost.run("unzip", "-q", path, "-d", folder)
+    for inner in folder.glob("pkg-*.tar.zst"):
+        cost.run("tar", "-I", tools / "zstd", "-xf", inner, "-C", folder)
+
+
+def listed(library: Path, tools: Path, cost: Cost) -> set[str]:
+    """cuobjdump's targets, spelled sm_90 and compute_90."""
+    sass = re.findall(r"\.sm_(\d+[af]?)\.cubin", cost.run(tools / "cuobjdump", "--list-elf", library))
+    ptx = re.findall(r"\.sm_(\d+[af]?)\.ptx", cost.run(tools / "cuobjdump", "--list-ptx", library))
+    return {f"sm_{sm}" for sm in sass} | {f"compute_{sm}" for sm in ptx}
+
+
+def has_code(library: Path, target: str, tools: Path) -> bool:
+    """Have cuobjdump extract a target's files, and look for code in them."""
+    kind, _, sm = target.partition("_")
+    option, suffix = ("--extract-elf", "cubin") if kind == "sm" else ("--extract-ptx", "ptx")
+    with tempfile.TemporaryDirectory() as folder:
+        Cost().run(tools / "cuobjdump", option, f".sm_{sm}.{suffix}", library, cwd=Path(folder))
+        contents = [file.read_bytes() for file in Path(folder).iterdir()]
+    return not contents or any(re.search(rb"\.text\.|\.entry|\.func", content) for content in contents)
+
+
+def differences(result: dict, folder: Path, tools: Path, cost: Cost) -> Iterator[str]:
+    """Compare library by library. cuobjdump's lists have no f, so 100f counts as 100 here."""
+    ours = {library["file"]: library for library in result["libraries"]}
+    for library in sorted(each for each in folder.rglob("*.so*") if each.is_file() and not each.is_symlink()):
+        name = str(library.relative_to(folder))
+        theirs, held = listed(library, tools, cost), ours.get(name, {"sass": [], "ptx": []})
+        found = {*(f"sm_{sm}" for sm in held["sass"]), *(f"compute_{sm}" for sm in held["ptx"])}
+        found = {target if target in theirs else target.removesuffix("f") for target in found}
+        missed = [target for target in sorted(theirs - found) if has_code(library, target, tools)]
+        if missed or found - theirs:
+            yield f"{name}: only cuobjdump has {missed}, only the audit {sorted(found - theirs)}"
+
+
+def tools_for(major: int | None, settings: Settings) -> Path:
+    """CUDA 13's cuobjdump gives up on old SMs, and CUDA 12's misnames the `a` targets that CUDA 13 writes."""
+    version = "13.2" if major == 13 else "12.9"
+    return envs.host_env("bench-cuobjdump", [f"cuda-cuobjdump {version}.*", "zstd"], settings, Reporter()) / "bin"
+
+
+def measure(path: Path, settings: Settings) -> list[str]:
+    """Print one row, and return what is wrong."""
+    ours, floor, baseline = Cost(), Cost(), Cost()
+    floor.run(sys.executable, "-c", FLOOR, path)
+    [result] = json.loads(ours.run(sys.executable, "-m", "gpukiln", "audit", "--json", path))["artifacts"]
+    tools = tools_for(result["cuda_major"], settings)
+    with tempfile.TemporaryDirectory() as folder:
+        unpack(path, Path(folder), tools, baseline)
+        faults = list(differences(result, Path(folder), tools, baseline))
+    errors = [finding["message"] for finding in result["findings"] if finding["severity"] == "error"]
+    name = "-".join(path.name.split("-")[:2]) if path.suffix == ".whl" else path.name.rpartition("-")[0] + " (conda)"
+    ratios = f"{baseline.wall / ours.wall:.1f}x / {baseline.cpu / ours.cpu:.1f}x"
+    row = (name, size(path.stat().st_size), "differ" if faults else "equal", len(errors), ours, baseline, floor, ratios)
+    print("|", " | ".join(map(str, (*row, size(ours.memory)))), "|", flush=True)
+    return faults + errors
+
+
+def main() -> int:
+    settings = Settings.from_environ(os.environ)
+    paths = list(artifacts(sys.argv[1:], settings))
+    print("Seconds are wall / CPU.\n")
+    print("| package | size | SM lists | errors | audit | unzip + cuobjdump | decompress only | speed-up | memory |")
+    print("|---" * 9 + "|")
+    faults = [fault for path in paths for fault in measure(path, settings)]
+    print("", *faults, sep="\n")
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
