@@ -16,8 +16,8 @@ from gpukiln.matrix import load
 
 __all__ = ["register"]
 
-_READ_THE_MATRIX = ("plan", "lock", "render", "build", "test", "ci", "publish", "report")
-_OTHERS = ("audit", "pick", "doctor", "merge", "cache")
+_READ_THE_MATRIX = ("plan", "lock", "render", "build", "test", "ci")
+_OTHERS = ("audit", "pick", "doctor", "merge", "publish", "report", "cache")
 
 
 def register(matrix: str | Path = "matrix.yaml") -> None:
