@@ -63,7 +63,7 @@ def test_a_hand_written_nvcc_hook(cells, tmp_path):
     assert (cell.id, package.path, package.force_sm) == ("fast-sum-cu129-py312", tmp_path, True)
     assert package.libraries == ("cublas", "curand")
     assert package.system_libraries == (SystemLibrary("rdma-core"),)
-    assert package.build_requires == ("cython", "numpy", "pytest-runner", "pyyaml")
+    assert package.build_requires == ("cython", "numpy", "pyyaml")
     checks = [line for line in (tmp_path / "matrix.yaml").read_text().splitlines() if "# Check" in line]
     assert [("in_house" in line, "cudnn.h" in line) for line in checks] == [(True, False), (False, True)]
     assert not (tmp_path / "was-run").exists()
@@ -93,10 +93,10 @@ def test_a_torch_extension_that_picks_its_sm(cells, line):
         ("os.getenv('OPS_SKIP_BUILD_CUDA') or os.getenv('FORCE_NO_CUDA')", {}),
     ],
 )
-def test_switches_that_enable_cuda(cells, tmp_path, test, env):
+def test_switches_that_enable_cuda(cells, test, env):
     script = f"{TORCH}if torch.cuda.is_available() or {test}: pass"
-    assert dict(cells({"setup.py": script, **KERNEL})[0].env) == env
-    assert ("asks for a GPU" in (tmp_path / "matrix.yaml").read_text()) == (not env)
+    (cell,) = cells({"setup.py": script, **KERNEL})
+    assert (dict(cell.env), cell.package.force_sm) == (env, not env)
 
 
 def test_scikit_build_core(cells):

@@ -1,11 +1,13 @@
 """Finding the first real error in a failed build's output, and the remedy where one is known."""
 
+import json
 import re
 from collections.abc import Collection
 
 from gpukiln import facts
 from gpukiln.errors import CommandError, KilnError, disk_full
 from gpukiln.model import Cell
+from gpukiln.sources.project import PROVIDERS
 
 # In order of trust. A compiler's own line beats the exception that a build script raises because of it.
 _ERRORS = (
@@ -18,6 +20,7 @@ _ERRORS = (
     r"^error: .*(?:\n  .*){0,8}",
     r"^.*(?:ERROR|Error).*",
 )
+_ASKS_FOR_GPU = r"nvidia-smi|no NVIDIA driver|[Nn]o (CUDA|NVIDIA )?GPUs? |cuda\.is_available|get_device_capability"
 _NOT_FOUND = r"([\w./+-]+\.(?:cuh|cu|h|hpp|hxx|inl|inc|c|cc|cpp|pyx|pxd|txt|md|rst|cmake))\b"
 
 
@@ -39,17 +42,29 @@ def _remedy(message: str, output: str, cell: Cell, left_out: Collection[str]) ->
     if module := re.search(r"No module named '(\w+)", message):
         if module[1] == "torch" or (module[1] in ("typing_extensions", "numpy") and "/torch/__init__" in output):
             return f'a build that imports PyTorch needs the torch axis: under {key}, set torch: ["2.10"]'
-        return f"the build imports what it does not declare: under {key}, add it to build_requires: [{module[1]}]"
-    if re.search(r"No such file|cannot find -l|cannot open source", message):
+        requirement = json.dumps(PROVIDERS.get(module[1], module[1]))
+        return f"the build imports what it does not declare: under {key}, set build_requires: [{requirement}]"
+    if not cell.package.force_sm and re.search(_ASKS_FOR_GPU, f"{message}\n{_source_lines(output)}"):
+        return f"the script asks for a GPU: under {key}, set force_sm: true, which shows it one"
+    if re.search(r"No such file|cannot find -l|cannot open source|^CMake Error|^KeyError|[Nn]ot found", message):
         for name in sorted({row.name for row in facts.LIBRARIES} - {"cudart", *cell.package.libraries}):
-            if re.search(rf"(\b|-l){name}\w*(\.h|\b)", message, re.IGNORECASE):
+            if re.search(rf"(\b|-l|_){name}", message, re.IGNORECASE):
                 return f"under {key}, add it to libraries: [{name}]"
+    if re.search(r"\.h\w*: No such file|cannot find -l|Could NOT find|Dependency .* not found", message):
+        return f"if conda-forge has it, name its package under {key}:  system_libraries: [{{package: NAME}}]"
+    if variable := re.match(r"KeyError: '([A-Z][A-Z0-9_]+)'", message):
+        return f"the script reads a variable: under {key}, set env: {{{variable[1]}: VALUE}}"
     if "pure Python wheel was generated" in output:
         return "the build fell back to CPU only; see what makes its script enable CUDA, and set that under env"
-    if "Unsupported gpu architecture" in message:
+    if re.search(r"Unsupported gpu architecture|is not defined for option 'gpu-", message):
         return f"the script names SMs of its own: under {key}, set force_sm: true"
     if re.search(r"Killed signal|died due to signal 9|^Killed", output, re.MULTILINE):
         return "a compiler ran out of memory: try a smaller --jobs"
     if re.search(r"name resolution|Could not resolve host|Network is unreachable", output):
         return "builds have no network: add what is fetched to build_requires, system_libraries or the sources"
     return ""
+
+
+def _source_lines(output: str) -> str:
+    """The lines of the project's own scripts that a traceback quotes."""
+    return "\n".join(re.findall(r'^ +File "(?:<string>|setup\.py|/project/).*\n(    .*)', output, re.MULTILINE))

@@ -1,11 +1,15 @@
 """The variables that a build sees. Nothing of the caller's environment is among them unless the matrix names it."""
 
-from gpukiln import inside
+from pathlib import Path
+
+from gpukiln import facts, files, inside
+from gpukiln.build import gpu_stand_in
 from gpukiln.model import Cell
 from gpukiln.provision import cuda_home
 from gpukiln.provision.toolchain import python_prefix
 
 SETUPTOOLS_CONFIG = "setuptools.cfg"
+_STAND_IN = "gpu"  # a folder in inside.RUN
 
 
 def portable(cell: Cell, epoch: int) -> dict[str, str]:
@@ -44,13 +48,39 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
         "LDCXXSHARED": f"{gxx} -shared",
         **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(compilers)),
         "CMAKE_PREFIX_PATH": ":".join([*prefixes, *inside.SITES]),
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 would refuse a project that names an older minimum
         "SKBUILD_BUILD_DIR": "/tmp/build",
         "DIST_EXTRA_CONFIG": f"{inside.RUN}/{SETUPTOOLS_CONFIG}",
     }
     if prefixes:
         for name, folder in {"CPATH": "include", "LIBRARY_PATH": "lib", "PKG_CONFIG_PATH": "lib/pkgconfig"}.items():
             env[name] = ":".join(f"{prefix}/{folder}" for prefix in prefixes)
+    if not cell.torch:  # for a build that imports another member; PyTorch must load its own copies of these
+        env["LD_LIBRARY_PATH"] = ":".join(
+            [f"{inside.CUDA_HOME}/lib64", *[f"{inside.NCCL}/lib"] * (cell.nccl == "shared")]
+        )
+    if cell.package.force_sm:
+        folder = f"{inside.RUN}/{_STAND_IN}"
+        env |= {"PATH": f"{env['PATH']}:{folder}", "PYTHONPATH": folder, "CMAKE_TOOLCHAIN_FILE": f"{folder}/gpu.cmake"}
+        env[gpu_stand_in.VARIABLE] = f"{_stand_in_sm(cell)} {cell.cuda} {facts.RELEASES[cell.cuda].driver}"
     if cell.nccl != "none":
         env |= {"NCCL_HOME": inside.NCCL, "NCCL_ROOT_DIR": inside.NCCL}
         env |= {"NCCL_INCLUDE_DIR": f"{inside.NCCL}/include", "NCCL_LIB_DIR": f"{inside.NCCL}/lib"}
     return env | portable(cell, epoch) | dict(cell.env)
+
+
+def write_files(cell: Cell, folder: Path) -> None:
+    """Write the files that those variables name, into the folder that is mounted at inside.RUN."""
+    # A project that runs nvcc behind setuptools' back would otherwise tag its wheel as pure Python.
+    files.write(folder / SETUPTOOLS_CONFIG, f"[bdist_wheel]\nplat_name = linux_{facts.PLATFORMS[cell.platform].arch}\n")
+    if cell.package.force_sm:
+        code, place = Path(gpu_stand_in.__file__).read_text(encoding="utf-8"), folder / _STAND_IN
+        files.write(place / "sitecustomize.py", code)
+        files.write(place / "nvidia-smi", f"#!{inside.BASE}/bin/python -IS\n{code}")
+        (place / "nvidia-smi").chmod(0o755)
+        files.write(place / "gpu.cmake", f"set(CMAKE_CUDA_ARCHITECTURES_NATIVE {_stand_in_sm(cell)}-real)\n")
+
+
+def _stand_in_sm(cell: Cell) -> int:
+    """The oldest, so that a script turns on no feature that one of the cell's SMs lacks."""
+    return min(cell.targets.sass + cell.targets.ptx).number

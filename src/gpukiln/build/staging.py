@@ -23,7 +23,8 @@ def make_sdist(sources: Snapshot, sandbox: Sandbox, target: Path, log: Path) -> 
     if sources.tag:
         dates = [f"GIT_{who}_DATE=@{sandbox.env['SOURCE_DATE_EPOCH']} +0000" for who in ("AUTHOR", "COMMITTER")]
         trust = ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=safe.directory", "GIT_CONFIG_VALUE_0=*"]
-        command = ["env", *dates, *trust, "bash", "-c", _TAG, "tag", sources.tag, *_BUILD]
+        version = f"SETUPTOOLS_SCM_PRETEND_VERSION={sources.tag[1:]}"  # its `root` may lie above the copied folder
+        command = ["env", *dates, *trust, version, "bash", "-c", _TAG, "tag", sources.tag, *_BUILD]
     sandbox.run(command, log, workdir=f"{inside.RUN}/tree")
     made = next((sandbox.folder / "sdist").iterdir())
     target.mkdir(parents=True, exist_ok=True)

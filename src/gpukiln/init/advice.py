@@ -69,10 +69,10 @@ def advise(project: Project) -> Advice:
         system_libraries=[name for name, sign in _SYSTEM_LIBRARIES.items() if re.search(sign, linked, re.MULTILINE)],
         build_requires=requires,
         test_requires=requirements_of_tests(project),
-        force_sm=_why_force_sm(project, text, torch),
+        force_sm=_why_force_sm(project, text, torch, bool(env)),
         env=env | _cmake_args(project),
         config_settings=_config_settings(project),
-        notes=_notes(project, unknown, bool(env)),
+        notes=_notes(project, unknown),
     )
 
 
@@ -124,11 +124,13 @@ def _pythons(project: Project, oldest: str) -> list[str]:
     return [python for python in recent if python in allowed or f"{python}.99" in allowed]
 
 
-def _why_force_sm(project: Project, text: str, torch: bool) -> str:
+def _why_force_sm(project: Project, text: str, torch: bool, has_switch: bool) -> str:
     if _uses_kit(project):
         return ""
     if _CHOOSES_SM.search(text):
         return "the build picks its own SMs"
+    if _ASKS_FOR_GPU.search(project.script.words) and not has_switch:
+        return "the build asks for a GPU, and this shows it one"
     cmake = re.search(
         r"(enable_language|project)\s*\([^()]*\bCUDA\b", project.build_text
     ) and not _OWN_NVCC_CALL.search(text)
@@ -170,12 +172,10 @@ def _config_settings(project: Project) -> dict[str, Sequence[str]]:
     return {"setup-args": cuda} if cuda and backend == "mesonpy" else {}
 
 
-def _notes(project: Project, unknown: Sequence[str], has_switch: bool) -> list[str]:
+def _notes(project: Project, unknown: Sequence[str]) -> list[str]:
     notes = [f"setup.py imports {module}; add the distribution that has it to build_requires" for module in unknown]
     if project.script.broken:
         notes.append(f"setup.py is not valid Python 3, so little was learnt from it: {project.script.broken}")
-    if _ASKS_FOR_GPU.search(project.script.words) and not has_switch:
-        notes.append("setup.py asks for a GPU, and a build has none; if a variable overrides that, set it under env")
     if headers := sorted(header for header in project.headers if _UNKNOWN_HEADER.match(header)):
         notes.append(
             f"the sources include {', '.join(headers)}; name their conda-forge packages under system_libraries"

@@ -7,19 +7,14 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpukiln.init.layout import Project
+from gpukiln.sources.project import PROVIDERS
 
 _SAME_NAME = (
     *("cffi", "cmake", "cmake_build_extension", "jinja2", "mako", "nanobind", "ninja", "numpy", "packaging"),
     *("pkgconfig", "psutil", "pybind11", "requests", "scipy", "setuptools_cuda", "setuptools_rust", "setuptools_scm"),
     *("six", "toml", "tomli", "torch", "tqdm", "typing_extensions", "versioneer", "wheel"),
 )
-_PROVIDERS = {name: name.replace("_", "-") for name in _SAME_NAME} | {
-    "Cython": "cython",
-    "git": "gitpython",
-    "pkg_resources": "setuptools<81",
-    "skbuild": "scikit-build",
-    "yaml": "pyyaml",
-}
+_PROVIDERS = {name: name.replace("_", "-") for name in _SAME_NAME} | PROVIDERS
 _ALWAYS_THERE = frozenset({"setuptools", "distutils", "cudakit"})
 _OLD_CMAKE = re.compile(r"cmake_minimum_required\s*\(\s*VERSION\s+(2\.\d+|3\.[0-4])(\.\d+)*\s*[)F]", re.IGNORECASE)
 
@@ -27,9 +22,10 @@ _OLD_CMAKE = re.compile(r"cmake_minimum_required\s*\(\s*VERSION\s+(2\.\d+|3\.[0-
 def missing_requirements(project: Project, torch_axis: bool) -> tuple[list[str], list[str]]:
     """The requirements to add, and the imported modules whose distribution cannot be told from their name."""
     script, metadata = project.script, project.metadata
-    declared = _names(metadata.texts("build-system.requires")) - {"setuptools"} | ({"torch"} if torch_axis else set())
+    declared = _names([*metadata.texts("build-system.requires"), *_listed(project, "setup_requires")])
+    declared = declared - {"setuptools"} | ({"torch"} if torch_axis else set())
     at_run_time = _names([*metadata.texts("project.dependencies"), *_listed(project, "install_requires")])
-    wanted, unknown = _listed(project, "setup_requires"), set()
+    wanted, unknown = [], set()
     for dotted in sorted(script.imports):
         module = dotted.partition(".")[0]
         if module in _PROVIDERS or canonicalize_name(module) in at_run_time - _ALWAYS_THERE:

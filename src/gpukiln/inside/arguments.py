@@ -36,6 +36,10 @@ _WITH_VALUE = frozenset(
         "--compiler-options",
     }
     | {"-Xptxas", "--ptxas-options", "-Xcudafe", "-Xfatbin", "-Xnvlink", "-Xassembler", "-Xpreprocessor", "--keep-dir"}
+    | {"-std", "--std", "-maxrregcount", "--maxrregcount", "-default-stream", "--default-stream", "-cudart", "--cudart"}
+    | {"-rdc", "--relocatable-device-code", "-diag-suppress", "--diag-suppress", "--define-macro", "--undefine-macro"}
+    | {"-ftz", "--ftz", "-fmad", "--fmad", "-prec-div", "--prec-div", "-prec-sqrt", "--prec-sqrt", "--optimize"}
+    | {"-m", "--machine", "--Werror", "--split-compile", "--compress-mode", "--param", "--sysroot", "-isysroot", "-z"}
 ) - {"-shared", "--shared"}
 
 

@@ -67,7 +67,8 @@ class Compiler:
     def link(self, options: list[Option]) -> int:
         """Link with libstdc++ static and hidden. nvcc's sources are compiled first, each on its own, to be cached."""
         sources = [option for option in having(options, "") if option.value.endswith(args.SOURCES)]
-        if self.nvcc and _is_cacheable(options) and not having(options, "-x", "--x"):
+        files = all(os.path.isfile(option.value) for option in having(options, ""))  # else one is a flag's value
+        if self.nvcc and files and _is_cacheable(options) and not having(options, "-x", "--x"):
             flags = without(options, "", *args.LINK_FLAGS, *args.OUTPUT_FLAGS)
             for source in sources:
                 call = json.dumps([os.getcwd(), words_of(options), source.value])

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from gpukiln import facts
 from gpukiln.model import Cell, Format
 from gpukiln.provision import cuda_home, envs
-from gpukiln.sources.project import Project, name_of
+from gpukiln.sources.project import Project, members_among, name_of
 
 Role = Literal["base", "cuda", "python", "requires", "torch", "nccl", "nvprune", "system", "conda-build"]
 
@@ -65,7 +65,9 @@ def _python_wants(cell: Cell, project: Project, members: Mapping[str, Project], 
     python = cell.pythons[0]
     elsewhere = {"torch", *(member.name for member in members.values())}
     declared = (*project.build_requires, *cell.package.build_requires)
-    requires = {"build", *(line for line in declared if name_of(line) not in elsewhere)}
+    built_against = [members[key] for key in members_among(declared, members) if members[key] != project]
+    imported = [line for member in built_against for line in member.requires]  # the build may import those members
+    requires = {"build", *(line for line in (*declared, *imported) if name_of(line) not in elsewhere)}
     interpreter = envs.python_specs(python)
     found: dict[Role, Want] = {}
     if cell.torch and _uses_conda_torch(cell, cell.torch, purpose):
