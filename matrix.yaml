@@ -43,6 +43,6 @@ runners:
 ci:
   nox: scripts/nox
   sessions: [lint, tests]
-  shared: [src, pyproject.toml]  # the tool and the kit
+  shared: [src, scripts, pyproject.toml]  # the tool and the kit
   release: s3://gpukiln-packages/stable  # PyPI refuses local versions
   nightly: s3://gpukiln-packages/nightly
