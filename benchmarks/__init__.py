@@ -1,0 +1,1 @@
+"""Benchmarks. Each shows its targets as ratios within one run."""

@@ -1,0 +1,1 @@
+"""One matrix, built by gpukiln, by stock tools, by tuned tools and by the bare compilers."""
