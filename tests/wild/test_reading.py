@@ -68,3 +68,8 @@ def test_the_stand_in_answers_as_nvidia_smi_does(line, answer):
 )
 def test_a_known_error_gets_its_remedy(output, remedy):
     assert remedy in diagnose.explain(CommandError("it failed", output=output), CELL, ()).fix
+
+
+def test_the_linkers_reason_beats_its_exit_status():
+    output = "a.cpp:(.text+0x5): undefined reference to `lost'\ncollect2: error: ld returned 1 exit status\n"
+    assert diagnose.explain(CommandError("it failed", output=output), CELL, ()).message.endswith("`lost'")

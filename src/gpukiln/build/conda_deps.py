@@ -38,7 +38,8 @@ def checked_names(
     if unknown := [name for name, guess in guesses.items() if guess in absent]:
         raise KilnError(
             f"conda-forge has no package for the dependency {', '.join(unknown)}",
-            f'under {cell.package.name}, give its conda name, or "" to leave it out:  conda: {{names: {{{unknown[0]}: NAME}}}}',
+            f'under {cell.package.name}, give its conda name, or "" to leave it out:  '
+            f"conda: {{names: {{{unknown[0]}: NAME}}}}",
         )
     return every | guesses
 

@@ -42,6 +42,7 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
         "PYTHONHASHSEED": "0",
         **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDA_ROOT", "CUDAToolkit_ROOT"), inside.CUDA_HOME),
         "CUDACXX": f"{inside.CUDA_HOME}/bin/nvcc",
+        "CUDAHOSTCXX": gxx,  # or CMake links a CUDA target with the g++ that nvcc names, which is not the wrapper
         "CC": gcc,
         "CXX": gxx,
         "LDSHARED": f"{gcc} -shared",
