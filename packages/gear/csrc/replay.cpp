@@ -61,10 +61,11 @@ void raise_fault(const GpuCall& call, const gear::Change& change) {
   if (at < 0) return;
   const int64_t slot = fetch(call, change.indices + at);
   if (slot < 0 || slot >= change.size) {
-    throw std::out_of_range(text("indices[", at, "] is ", slot, " but the buffer holds ", change.size, " items"));
+    throw std::out_of_range(
+        text("out of range: indices[", at, "] is ", slot, " but the buffer holds ", change.size, " items"));
   }
-  throw std::invalid_argument(
-      text("priorities[", at, "] is ", fetch(call, change.priorities + at), " but must be finite and not negative"));
+  cudakit::reject("priorities[", at, "] is ", fetch(call, change.priorities + at),
+                  " but must be finite and not negative");
 }
 
 void check_indices(Tensor indices, int64_t size, Tensor fault, int64_t stream) {

@@ -4,6 +4,7 @@ import threading
 import gear
 import pytest
 import torch
+from gear._native import ops
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.gpu
@@ -78,7 +79,7 @@ def test_a_draw_at_either_end_lands_on_an_item_with_weight():
     buffer = numbered(torch.tensor([0.0, 0.1, 0.7, 0.0] + [0.0] * 60))
     draws = torch.tensor([0, 1 - 2**-53, 1], dtype=torch.float64, device="cuda")
     indices, chances = torch.empty(3, dtype=torch.int64, device="cuda"), torch.empty(3, device="cuda")
-    torch.ops.gpukiln_gear.sample(buffer._priorities, buffer._sums, 1.0, 64, draws, indices, chances, 0)
+    ops.sample(buffer._priorities, buffer._sums, 1.0, 64, draws, indices, chances, 0)
     assert indices.tolist() == [1, 2, 2]
 
 
@@ -184,7 +185,7 @@ def test_strided_and_unaligned_input():
 def test_pageable_storage_is_refused():
     indices, rows = torch.zeros(1, dtype=torch.int64, device="cuda"), torch.zeros(1, device="cuda")
     with pytest.raises(ValueError, match="must be pinned"):
-        torch.ops.gpukiln_gear.gather([torch.zeros(2)], indices, [rows], 0)
+        ops.gather([torch.zeros(2)], indices, [rows], 0)
 
 
 def test_offsets_past_four_gibibytes():

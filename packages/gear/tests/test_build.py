@@ -8,6 +8,7 @@ from pathlib import Path
 import gear
 import pytest
 import torch
+from gear._native import ops
 
 FRESH_PROCESS = """
 import json, pathlib, gear, torch
@@ -44,12 +45,12 @@ def test_a_cpp_exception_becomes_a_python_one():
 
 def test_operators_refuse_host_tensors():
     with pytest.raises(ValueError, match="indices must be on a CUDA device"):
-        torch.ops.gpukiln_gear.gather([torch.zeros(2)], torch.tensor([0]), [torch.zeros(1)], 0)
+        ops.gather([torch.zeros(2)], torch.tensor([0]), [torch.zeros(1)], 0)
 
 
 @pytest.mark.parametrize(("capacity", "nodes"), [(1, 1), (32, 1), (33, 3), (1025, 36), (2**31 - 1, 69273667)])
 def test_tree_size(capacity, nodes):
-    assert torch.ops.gpukiln_gear.tree_size(capacity) == nodes
+    assert ops.tree_size(capacity) == nodes
 
 
 @pytest.mark.parametrize(

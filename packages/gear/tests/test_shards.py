@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gear
 import pytest
 import torch
+from gear._native import ops
 from torch.testing import assert_close
 
 needs_nccl = pytest.mark.skipif(gear.build_info()["nccl"] == "none", reason="built with USE_NCCL=0")
@@ -123,7 +124,7 @@ def test_one_rank_over_nccl():
 @needs_nccl
 def test_an_exception_crosses_from_the_nccl_library():
     with pytest.raises(ValueError, match="unique_id must hold 128 bytes, not 3"):
-        torch.ops.gpukiln_gear.nccl_connect([1, 2, 3], 0, 1, 0)
+        ops.nccl_connect([1, 2, 3], 0, 1, 0)
 
 
 BESIDE_PYTORCH = """

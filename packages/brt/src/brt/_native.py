@@ -7,6 +7,8 @@ from typing import Any, Literal, TypedDict
 
 import torch
 
+_REJECTED = "invalid argument: "
+
 
 class BuildInfo(TypedDict):
     """The CUDA version, SMs and NCCL of this build."""
@@ -18,15 +20,33 @@ class BuildInfo(TypedDict):
     nccl_version: str | None
 
 
+class Operators:
+    """The compiled operators. A rejected argument is a ValueError, whatever this PyTorch makes of it."""
+
+    def __getattr__(self, name: str) -> Any:
+        operator = getattr(torch.ops.gpukiln_brt, name)
+
+        def call(*arguments: object) -> Any:
+            try:
+                return operator(*arguments)
+            except (RuntimeError, ValueError) as error:
+                if str(error).startswith(_REJECTED):
+                    raise ValueError(str(error).removeprefix(_REJECTED)) from None
+                raise
+
+        setattr(self, name, call)
+        return call
+
+
 @functools.cache
-def operators(module: Literal["router", "jit", "distributed"]) -> Any:
+def operators(module: Literal["router", "jit", "distributed"]) -> Operators:
     """The namespace of brt's operators, with those of `module` registered."""
     try:
         ctypes.CDLL(str(Path(__file__).with_name(f"libbrt_{module}.so")))
     except OSError as error:
         missing = "the NVIDIA driver" if "libcuda.so" in str(error) else "brt again, with its dependencies"
         raise RuntimeError(f"brt.{module} cannot be loaded ({error}): install {missing}") from error
-    return torch.ops.gpukiln_brt
+    return Operators()
 
 
 def build_info() -> BuildInfo:

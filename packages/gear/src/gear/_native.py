@@ -9,6 +9,8 @@ from typing import Any, TypedDict
 
 import torch
 
+_REJECTIONS = {"invalid argument": ValueError, "out of range": IndexError}
+
 
 class BuildInfo(TypedDict):
     """What the compiled code says of itself."""
@@ -21,15 +23,34 @@ class BuildInfo(TypedDict):
     rdma: bool
 
 
+class Operators:
+    """The compiled operators. A rejected argument is a ValueError or IndexError in every PyTorch."""
+
+    def __getattr__(self, name: str) -> Any:
+        operator = getattr(torch.ops.gpukiln_gear, name)
+
+        def call(*arguments: object) -> Any:
+            try:
+                return operator(*arguments)
+            except (RuntimeError, ValueError, IndexError) as error:
+                kind, _, message = str(error).partition(": ")
+                if kind in _REJECTIONS:
+                    raise _REJECTIONS[kind](message) from None
+                raise
+
+        setattr(self, name, call)
+        return call
+
+
 def library_path(part: str) -> Path:
     return Path(__file__).with_name(f"libgear_{part}.so")
 
 
 @functools.cache
-def load(part: str) -> Any:
+def load(part: str) -> Operators:
     """Registers one library's operators, once, and returns their namespace."""
     ctypes.CDLL(str(library_path(part)))  # Not load_library, whose error would hide what the loader missed.
-    return torch.ops.gpukiln_gear
+    return Operators()
 
 
 ops = load("replay")

@@ -25,10 +25,17 @@ std::string text(const Parts&... parts) {
   return joined;
 }
 
-// Rejects a caller's mistake. The parts are joined only on failure.
+// Reports a caller's mistake. PyTorch releases differ in the Python exception that they make of it, so the message
+// starts with words by which a wrapper can tell it from a failure.
+template <typename... Parts>
+[[noreturn]] void reject(const Parts&... parts) {
+  throw std::invalid_argument(text("invalid argument: ", parts...));
+}
+
+// The parts are joined only on failure.
 template <typename... Parts>
 void require(bool condition, const Parts&... parts) {
-  if (!condition) throw std::invalid_argument(text(parts...));
+  if (!condition) reject(parts...);
 }
 
 inline void check(cudaError_t status, const char* action) {

@@ -43,8 +43,7 @@ inline void require_same_rows(const Tensor& tensor, const char* name, const Tens
   require(tensor.scalar_type() == model.scalar_type(), name, " must have dtype ", toString(model.scalar_type()),
           ", not ", toString(tensor.scalar_type()));
   if (ours.empty() || theirs.empty() || !std::equal(ours.begin() + 1, ours.end(), theirs.begin() + 1, theirs.end())) {
-    throw std::invalid_argument(
-        text(name, " has shape ", shape_text(ours), ", whose rows differ from those of ", shape_text(theirs)));
+    reject(name, " has shape ", shape_text(ours), ", whose rows differ from those of ", shape_text(theirs));
   }
 }
 
@@ -72,7 +71,7 @@ class GpuCall {
     require(tensor.scalar_type() == dtype, name, " must have dtype ", toString(dtype), ", not ",
             toString(tensor.scalar_type()));
     if (!std::equal(sizes.begin(), sizes.end(), shape.begin(), shape.end())) {
-      throw std::invalid_argument(text(name, " must have shape ", shape_text(shape), ", not ", shape_text(sizes)));
+      reject(name, " must have shape ", shape_text(shape), ", not ", shape_text(sizes));
     }
     return static_cast<T*>(bytes(tensor, name));
   }
