@@ -48,8 +48,9 @@ def serving(held: Targets, promised: Targets, source: str) -> Targets:
     ptx = {sm: max((own for own in held.ptx if own.ptx_runs_on(sm.number)), default=None) for sm in promised.ptx}
     unserved = [str(sm) for sm, own in nearest.items() if not own] + [f"{sm}+ptx" for sm, own in ptx.items() if not own]
     if unserved:
+        has = ", ".join(map(str, held.sass))
         raise KilnError(
-            f"the static NCCL ({source}) cannot serve SM {', '.join(unserved)}: it has {', '.join(map(str, held.sass))}",
+            f"the static NCCL ({source}) cannot serve SM {', '.join(unserved)}: it has {has}",
             "give static cells a list of their own with static_sm, or list a newer NCCL under static_nccl",
         )
     return Targets.of(filter(None, nearest.values()), filter(None, ptx.values()))

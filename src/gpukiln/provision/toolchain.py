@@ -17,7 +17,7 @@ from gpukiln.reporting import Reporter
 from gpukiln.settings import Settings
 
 LICENCES = "licences"  # in an environment whose code may end up in a wheel: a folder of texts for each package
-_LAYOUT = 1  # raise when an environment made from the same pins would differ
+_LAYOUT = 2  # raise when an environment made from the same pins would differ
 _PLACES: Mapping[Role, str] = {
     "base": inside.BASE,
     "conda-build": inside.CONDA_BUILD,
@@ -29,6 +29,8 @@ _PLACES: Mapping[Role, str] = {
 }
 _SHEBANG = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|.*python[\w.]*)\n")
 _MOST_MODULES_COMPILED = 600  # a build imports only a sliver of a larger package
+# Found before the real libstdc++.so, which is newer than manylinux allows.
+_STATIC_LIBSTDCXX = "GROUP(-l:libstdc++.a AS_NEEDED(-ldl -lpthread -lm))\n"
 
 
 @dataclass(frozen=True)
@@ -77,14 +79,21 @@ class Provisioner:
         def make(scratch: Path, final: Path) -> None:
             conda.install(pins, scratch, self.settings, self.reporter, target=Path(place or final))
             if place == inside.TOOLCHAIN:
-                cuda_home.add_layout(scratch, Path(place), platform)
-                _script(scratch / cuda_home.CLASSIC / "bin/nvcc", _launcher("nvcc"))
+                self._finish_cuda(scratch, platform)
             if place in (inside.TOOLCHAIN, inside.SYSTEM):
                 _copy_licences(scratch)
             if (scratch / "bin/python").exists():
                 self._finish_python(scratch, for_builds=place not in _PLACES.values())
 
         return envs.ensure(want.label, [_LAYOUT, pins, place or self.settings.home], make, self.settings, self.reporter)
+
+    def _finish_cuda(self, prefix: Path, platform: facts.Platform) -> None:
+        cuda_home.add_layout(prefix, Path(inside.TOOLCHAIN), platform)
+        _script(prefix / cuda_home.CLASSIC / "bin/nvcc", _launcher("nvcc"))
+        objcopy = prefix / "bin" / f"{platform.triplet}-objcopy"
+        for archive in prefix.glob("lib/gcc/*/*/libstdc++.a"):  # its debug information would add 10 MB to each library
+            with files.replacing(archive) as stripped:
+                process.run([objcopy, "--strip-debug", "-D", archive, stripped], env=self.settings.host_env())
 
     def _finish_python(self, prefix: Path, *, for_builds: bool) -> None:
         """Environments are mounted read-only, so Python could not save its bytecode there later."""
@@ -122,10 +131,10 @@ class Provisioner:
                 files.copy(module, scratch / "inside" / module.name)
             for name, tool in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
                 _script(scratch / "bin" / name, _launcher(tool))
-            files.write(scratch / "lib/libstdc++.so", "INPUT(-l:libstdc++.a)\n")  # manylinux's own is too old
+            files.write(scratch / "lib/libstdc++.so", _STATIC_LIBSTDCXX)
             self._compile(base, [scratch / "inside"])
 
-        content = [_LAYOUT, base.name, *map(files.sha256_file, modules)]
+        content = [_LAYOUT, _STATIC_LIBSTDCXX, base.name, *map(files.sha256_file, modules)]
         return envs.ensure("wrappers", content, make, self.settings, self.reporter)
 
     def _compile(self, python: Path, paths: list[Path], skip: str = "^$") -> None:
