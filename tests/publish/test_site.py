@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote
 
 import pytest
@@ -175,6 +176,24 @@ def test_a_deleted_file_leaves_the_indexes_until_it_is_back(place, release):
     assert not any(each.yanked for each in place.artifacts())
 
 
+def test_lost_metadata_is_named_and_changes_no_page(place, release):
+    release(Spec())
+    place.delete(f"{place.artifacts()[0].path}.metadata")
+    page = place.contents()["simple/cu129/demo/index.html"]
+    assert ".whl.metadata is missing" in release(Spec("sok")).document["error"]
+    assert place.contents()["simple/cu129/demo/index.html"] == page
+    assert release(Spec()).actions == ["present"]
+    assert len(listed(place.contents())) == 2
+
+
+def test_a_published_folder_can_be_published_on_less_its_yanks(tmp_path, kiln):
+    bad, good = make_dist(tmp_path / "dist", Spec(), Spec("sok")).artifacts
+    kiln("publish", "--from", tmp_path / "dist", "--to", tmp_path / "staging")
+    kiln("publish", "--to", tmp_path / "staging", "--yank", bad.path, "--reason", "bad")
+    assert kiln("publish", "--from", tmp_path / "staging", "--to", tmp_path / "live").actions == ["added", "skipped"]
+    assert listed(Place(tmp_path / "live").contents()) == {good.path}
+
+
 def test_nightlies_stay_apart_from_releases(release):
     assert release(Spec("sok", version="1.0.dev1"), Spec()).status == 0
     assert release(Spec("sok", version="1.0.dev2")).status == 0
@@ -197,14 +216,14 @@ def test_the_pages_of_others_are_left_alone(place, release, path, content, words
 
 
 class Meddled:
-    """A store that calls `meddle` once, before its `count`th write or look at the manifest."""
+    """A store that calls `meddle` once, before its `count`th write or read of a `watched` file."""
 
-    def __init__(self, store, count, meddle):
-        self.store, self.left, self.meddle, self.lock = store, count, meddle, threading.Lock()
+    def __init__(self, store, count, meddle, watched=()):
+        self.store, self.left, self.meddle, self.watched, self.lock = store, count, meddle, watched, threading.Lock()
 
     def __getattr__(self, name):
         def counted(path, *rest):
-            if name != "read" or path == "manifest.json":
+            if name != "read" or path in self.watched:
                 with self.lock:
                     self.left -= 1
                     if self.left == -1:
@@ -229,7 +248,7 @@ def test_a_publish_that_stops_at_any_step_is_whole_and_can_be_finished(tmp_path,
             listed(place.contents())
         publish(tmp_path, Site(place.store), Reporter())
         finished.append(place.contents())
-    assert len(finished) > 12
+    assert len(finished) == len(place.contents()) == 12
     assert finished == [place.contents()] * len(finished)
 
 
@@ -269,7 +288,8 @@ def test_a_rival_at_any_step_loses_nothing_in_a_bucket(tmp_path, s3):
     results = []
     for step in itertools.count():
         place = Place(tmp_path, s3)
-        store = Meddled(place.store, step, lambda to=place.store: publish(tmp_path / "theirs", Site(to), Reporter()))
+        rival = partial(publish, tmp_path / "theirs", Site(place.store), Reporter())
+        store = Meddled(place.store, step, rival, watched=["manifest.json"])
         publish(tmp_path / "ours", Site(store), Reporter())
         if store.left >= 0:
             break
@@ -283,7 +303,7 @@ def test_of_two_rivals_for_one_name_the_second_is_refused(tmp_path, s3):
     make_dist(tmp_path / "ours", Spec(payload="ours"))
     [theirs] = make_dist(tmp_path / "theirs", Spec(payload="theirs")).artifacts
     place = Place(tmp_path, s3)
-    store = Meddled(place.store, 1, lambda: publish(tmp_path / "theirs", Site(place.store), Reporter()))
+    store = Meddled(place.store, 0, lambda: publish(tmp_path / "theirs", Site(place.store), Reporter()))
     with pytest.raises(KilnError, match="another publish came first"):
         publish(tmp_path / "ours", Site(store), Reporter())
     assert listed(place.contents()) == {theirs.path}

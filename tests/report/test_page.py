@@ -1,15 +1,15 @@
 """The page in a real browser."""
 
+import io
 import itertools
 import json
 import shlex
-import subprocess
-import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 
 import pytest
 
-from gpukiln import facts, manifest
+from gpukiln import cli, facts, manifest
 from gpukiln.manifest import CellRun, Finding, Manifest
 from gpukiln.pick import rules
 from gpukiln.pick.source import Source
@@ -28,9 +28,9 @@ ANSWER_EACH = """(machines) => JSON.parse(machines).map((machine) => {
 
 
 def kiln(*args):
-    done = subprocess.run([sys.executable, "-m", "gpukiln", *map(str, args)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    with redirect_stdout(io.StringIO()) as output:
+        assert cli.main(list(map(str, args))) == 0
+    return output.getvalue()
 
 
 def report(dist):
@@ -44,7 +44,7 @@ def rows(page, section):
 
 
 def every_rule(dist):
-    """A history in which each of pick's objections and merits decides for some machine."""
+    """A history in which each of pick's objections and merits decides for some machine. The first four never win."""
     sok = Spec("sok", abi="cpython", pythons=("3.12",), nccl="shared", requires=("core; python_version > '3.11'",))
     gear = Spec("gear", abi="abi3", pythons=("3.11", "3.12"), sass=("75", "90a", "100f"), ptx=(), requires=("torch",))
     specs = [
@@ -61,7 +61,9 @@ def every_rule(dist):
         *(replace(gear, torch=torch, cuda=cuda) for torch in ("2.9", "2.10") for cuda in ("12.9", "13.0")),
         *(Spec("core", cuda=cuda, pythons=("3.11",), sass=(), ptx=()) for cuda in ("12.9", "13.0")),
     ]
-    yanked, unsound, *rest = make_dist(dist, *specs, *(replace(each, format="conda") for each in specs[2:])).artifacts
+    outdone = [replace(specs[2], version=version) for version in ("1.2", "3.0.dev1")]
+    packages = [replace(each, format="conda") for each in specs[2:]]
+    yanked, unsound, *rest = make_dist(dist, *specs[:2], *outdone, *specs[2:], *packages).artifacts
     unsound = replace(unsound, audit=replace(unsound.audit, ok=False))
     return save(dist, Manifest((replace(yanked, yanked=""), unsound, *rest)))
 
@@ -86,7 +88,7 @@ def test_the_selector_agrees_with_pick_on_every_machine(tmp_path, visit, setting
         if key and key not in lines:
             lines[key] = install_line(source, choice, host)
         assert line == lines.get(key, ""), machine
-    assert {path for path, *_ in lines} == {each.path for each in listing.artifacts[2:] if each.package != "core"}
+    assert {path for path, *_ in lines} == {each.path for each in listing.artifacts[4:] if each.package != "core"}
     assert any(line.count(" @ ") == 2 for line in lines.values())
     assert any("'torch<" in line for line in lines.values())
 

@@ -1,7 +1,6 @@
 """Real servers for tests. Each listens on loopback only, and ends with its block."""
 
 import json
-import os
 import socket
 import subprocess
 import tempfile
@@ -87,7 +86,7 @@ class S3:
 
 @contextmanager
 def s3_server(prefix):
-    """SeaweedFS, from the conda environment `prefix`. It takes seconds to start, so share one."""
+    """SeaweedFS, from the conda environment `prefix`. It takes 15 s to start, so share one."""
     names = ["master.port", "volume.port", "filer.port", "s3.port"]
     names += [f"{name}.grpc" for name in names]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
@@ -103,7 +102,6 @@ def s3_server(prefix):
             {"name": "anonymous", "actions": ["Read", "List"]},
         ]
         Path(folder, "s3.json").write_text(json.dumps({"identities": identities}))
-        Path(folder, "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")  # a second would take 15 s
         options = ports | {
             "dir": folder,
             "ip": HOST,
@@ -126,15 +124,16 @@ def s3_server(prefix):
 
 
 def _make_bucket(server):
-    """Wait until a write too large to be kept inline succeeds: only then is the volume server up."""
+    """The server takes one write at once, then holds the next until it is 15 s old. Wait that out here."""
     bucket = server.open(f"s3://{server.bucket}")
 
     def ready():
         with suppress(NetworkError):
-            return bucket.put("ready", os.urandom(200_000))  # SeaweedFS makes the bucket on an admin's first write
+            return bucket.put("ready", b"?")  # SeaweedFS makes the bucket on an admin's first write
         return False
 
-    _wait_for(ready, lambda: "the S3 server takes no writes")
+    for _ in range(2):
+        _wait_for(ready, lambda: "the S3 server takes no writes")
     bucket.delete("ready")
 
 

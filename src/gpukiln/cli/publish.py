@@ -19,7 +19,7 @@ from gpukiln.publish.values import Change
 from gpukiln.settings import Settings
 from gpukiln.terminal import Terminal
 
-_WORDS = {"added": "added", "present": "already there", "skipped": "left out (not a wheel)", "yanked": "yanked"}
+_WORDS = {"added": "added", "present": "already there", "skipped": "left out", "yanked": "yanked"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -55,7 +55,7 @@ def publish(
         raise UsageError(f"{dist} cannot be published to itself", "give --to another folder")
     with _held(dist):
         whole = _select(manifest.read(dist), only)
-        artifacts = tuple(each for each in whole.artifacts if each.format in target.formats)
+        artifacts = tuple(each for each in whole.artifacts if each.format in target.formats and each.yanked is None)
         objections = [
             *checks.cells(whole.cells),
             *checks.artifacts(dist, artifacts, allow_untested, max_size or target.max_size),
@@ -70,7 +70,8 @@ def publish(
         if not dry_run:
             target.receive(release, present, reporter)
     sent = [Change(each.path, "present" if each.path in present else "added", each.untested) for each in marked]
-    return sent + [Change(each.path, "skipped") for each in whole.artifacts if each.format not in target.formats]
+    taken = {each.path for each in marked}
+    return sent + [Change(each.path, "skipped") for each in whole.artifacts if each.path not in taken]
 
 
 def _held(dist: Path) -> AbstractContextManager[None]:

@@ -127,7 +127,7 @@ class Site:
     def _write_pages(self) -> bool:
         """A page is replaced only if it was read while this manifest was current, so it never goes back in time."""
         stored, published = self._manifest()
-        self._describe(each for each in published.artifacts if each.path not in self._described)
+        self._describe([each for each in published.artifacts if each.path not in self._described])
         described = {
             each.path: self._described[each.path]
             for each in published.artifacts
@@ -141,8 +141,8 @@ class Site:
             and self._store.read(manifest.FILE_NAME) == stored
         )
 
-    def _describe(self, artifacts: Iterable[Artifact]) -> None:
-        paths = self._store.paths()
+    def _describe(self, artifacts: Sequence[Artifact]) -> None:
+        paths = self._store.paths() if artifacts else set()
         beside = {each.path + metadata.SUFFIX: each.path for each in artifacts if each.path in paths}
         for name, stored in self._read_all(beside).items():
             if stored is None:

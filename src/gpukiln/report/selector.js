@@ -47,8 +47,8 @@ const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replac
 function installWords(file, { python, torch }) {
   if (file.format === "conda") return ["conda", "install", "-c", `${root}conda`, "-c", "conda-forge", file.spec];
   const { members, torchBounds } = file.pythons[python];
-  const pin = ({ name, link, sha256 }) => `${name} @ ${root}${link}#sha256=${sha256}`;
-  return ["pip", "install", ...members.map((place) => pin(files[place])), ...(torch ? [] : torchBounds)];
+  const pins = members.map(([name, link]) => `${name} @ ${root}${link}`);
+  return ["pip", "install", ...pins, ...(torch ? [] : torchBounds)];
 }
 
 function explanation(file, { sm }) {

@@ -1,6 +1,7 @@
 """The install selector's data. Whatever `pick` can judge without the visitor's answers is judged here, by its rules."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -22,7 +23,7 @@ def offers(artifacts: Sequence[Artifact], described: Mapping[str, bytes]) -> dic
     majors = sorted({facts.major_of(each.cuda) for each in usable})
     torches = sorted({*facts.TORCHES, *(each.torch for each in usable if each.torch)}, key=facts.version_key)
     ranks = {version: rank for rank, version in enumerate(sorted({age(each)[0] for each in usable}))}
-    companions = _Companions(usable, described)
+    lines = _Lines(usable, described)
     return {
         "packages": sorted({each.package for each in usable}),
         "formats": [name for name in ("wheel", "conda") if any(each.format == name for each in usable)],
@@ -33,10 +34,20 @@ def offers(artifacts: Sequence[Artifact], described: Mapping[str, bytes]) -> dic
         "files": [
             _offer(each)
             | {"versionRank": ranks[age(each)[0]]}
-            | {"pythons": {py: companions.of(each, py) for py in pythons if not rules.python_objection(each, py)}}
-            for each in usable
+            | {"pythons": {py: lines.of(each, py) for py in pythons if not rules.python_objection(each, py)}}
+            for each in _contenders(usable)
         ],
     }
+
+
+def _contenders(usable: Sequence[Artifact]) -> list[Artifact]:
+    """Of the files that fit the same machines, only the best can be chosen. That keeps a long history cheap."""
+    alike: dict[tuple[object, ...], list[Artifact]] = {}
+    for each in usable:
+        audit = replace(each.audit, findings=(), bytes_per_sm=())
+        alike.setdefault((each.cell, each.format, each.pythons, audit), []).append(each)
+    best = (max(group, key=lambda each: (not age(each)[0].is_prerelease, age(each))) for group in alike.values())
+    return sorted(best, key=lambda each: each.path)
 
 
 def _offer(artifact: Artifact) -> dict[str, Any]:
@@ -44,10 +55,7 @@ def _offer(artifact: Artifact) -> dict[str, Any]:
     return {
         "package": artifact.package,
         "format": artifact.format,
-        "name": artifact.name,
         "file": file,
-        "link": quote(artifact.path),
-        "sha256": artifact.sha256,
         "spec": "=".join(file.removesuffix(".conda").rsplit("-", 2)) if artifact.format == "conda" else None,
         "reach": {sm: way for sm in facts.CHIPS if (way := rules.reach(artifact.audit, sm))},
         "minDriver": artifact.audit.min_driver,
@@ -60,17 +68,16 @@ def _offer(artifact: Artifact) -> dict[str, Any]:
     }
 
 
-class _Companions:
-    """What a wheel's install line names beside it. conda's solver finds that by itself."""
+class _Lines:
+    """What a wheel's install line names. conda's solver finds that by itself."""
 
     def __init__(self, usable: Sequence[Artifact], described: Mapping[str, bytes]) -> None:
         self._wheels = [each for each in usable if each.format == "wheel"]
-        self._places = {each.path: place for place, each in enumerate(usable)}
         self._names = {canonicalize_name(each.name) for each in self._wheels}
         self._requirements = cache(lambda path, python: siblings.requirements(described[path], python))
 
     def of(self, artifact: Artifact, python: str) -> dict[str, Any]:
-        """The places of its members among the files, and the bounds for a PyTorch that is yet to be installed."""
+        """The wheel and the members that it needs, and the bounds for a PyTorch that is yet to be installed."""
         if artifact.format != "wheel":
             return {}
 
@@ -82,6 +89,6 @@ class _Companions:
             others = [each for each in self._wheels if each.package != artifact.package]
             members = siblings.with_siblings(artifact, others, python, needs)
         return {
-            "members": [self._places[each.path] for each in members],
+            "members": [(each.name, f"{quote(each.path)}#sha256={each.sha256}") for each in members],
             "torchBounds": siblings.torch_bounds([each for member in members for each in needs(member)], artifact.cuda),
         }
