@@ -18,6 +18,7 @@ _ERRORS = (
     r"^meson\.build:.*ERROR.*",
     r"^(?!subprocess\.|SystemExit)[\w.]*(?:Error|Exception): .*(?:\n  .*){0,8}",
     r"^error: .*(?:\n  .*){0,8}",
+    r"^.+(?=\n+(?:TIP .*\n)?ERROR Backend subprocess exited)",
     r"^.*(?:ERROR|Error).*",
 )
 _ASKS_FOR_GPU = r"nvidia-smi|no NVIDIA driver|[Nn]o (CUDA|NVIDIA )?GPUs? |cuda\.is_available|get_device_capability"

@@ -9,7 +9,9 @@ from gpukiln.provision import cuda_home
 from gpukiln.provision.toolchain import python_prefix
 
 SETUPTOOLS_CONFIG = "setuptools.cfg"
-_STAND_IN = "gpu"  # a folder in inside.RUN
+_STAND_IN, _SHIMS = "gpu", "bin"  # folders in inside.RUN
+# Meson and many CMake files put sccache before the compiler if they find it. There it would go round the wrapper.
+_NO_SCCACHE = '#!/bin/sh\ncase $1 in -*) exit 0 ;; esac\nexec "$@"\n'
 
 
 def portable(cell: Cell, epoch: int) -> dict[str, str]:
@@ -33,6 +35,7 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
     prefixes, gcc, gxx = library_prefixes(cell), f"{inside.CODE}/bin/gcc", f"{inside.CODE}/bin/g++"
     path = [
         *(f"{inside.CODE}/bin", f"{inside.CUDA_HOME}/bin", f"{python_prefix(cell.pythons[0])}/bin"),
+        f"{inside.RUN}/{_SHIMS}",
         *(f"{inside.REQUIRES}/bin", f"{inside.TOOLCHAIN}/{cuda_home.PLAIN}", f"{inside.BASE}/bin", "/usr/bin", "/bin"),
     ]
     env = {
@@ -41,7 +44,7 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
         "PYTHONUTF8": "1",
         "PYTHONHASHSEED": "0",
         **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDA_ROOT", "CUDAToolkit_ROOT"), inside.CUDA_HOME),
-        "CUDACXX": f"{inside.CUDA_HOME}/bin/nvcc",
+        **dict.fromkeys(("CUDACXX", "NVCC"), f"{inside.CUDA_HOME}/bin/nvcc"),
         "CUDAHOSTCXX": gxx,  # or CMake links a CUDA target with the g++ that nvcc names, which is not the wrapper
         "CC": gcc,
         "CXX": gxx,
@@ -74,12 +77,17 @@ def write_files(cell: Cell, folder: Path) -> None:
     """Write the files that those variables name, into the folder that is mounted at inside.RUN."""
     # A project that runs nvcc behind setuptools' back would otherwise tag its wheel as pure Python.
     files.write(folder / SETUPTOOLS_CONFIG, f"[bdist_wheel]\nplat_name = linux_{facts.PLATFORMS[cell.platform].arch}\n")
+    _write_program(folder / _SHIMS / "sccache", _NO_SCCACHE)
     if cell.package.force_sm:
         code, place = Path(gpu_stand_in.__file__).read_text(encoding="utf-8"), folder / _STAND_IN
         files.write(place / "sitecustomize.py", code)
-        files.write(place / "nvidia-smi", f"#!{inside.BASE}/bin/python -IS\n{code}")
-        (place / "nvidia-smi").chmod(0o755)
+        _write_program(place / "nvidia-smi", f"#!{inside.BASE}/bin/python -IS\n{code}")
         files.write(place / "gpu.cmake", f"set(CMAKE_CUDA_ARCHITECTURES_NATIVE {_stand_in_sm(cell)}-real)\n")
+
+
+def _write_program(path: Path, text: str) -> None:
+    files.write(path, text)
+    path.chmod(0o755)
 
 
 def _stand_in_sm(cell: Cell) -> int:

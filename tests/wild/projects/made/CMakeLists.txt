@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.18)
+set(CMAKE_CUDA_ARCHITECTURES ${SMS})
+project(made LANGUAGES CXX CUDA)
+
+add_library(made SHARED scale.cu collective.cpp)
+target_include_directories(made PRIVATE /usr/local/cuda/include $ENV{NCCL_INCLUDE_DIR})
+if("$ENV{USE_STATIC_NCCL}")
+  target_link_libraries(made PRIVATE $ENV{NCCL_LIB_DIR}/libnccl_static.a)
+else()
+  target_link_libraries(made PRIVATE nccl)
+endif()

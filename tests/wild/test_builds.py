@@ -1,0 +1,86 @@
+"""Unmodified projects, with the real compilers, cibuildwheel and conda-build."""
+
+import pytest
+
+HOOKED, MESONIC, PROBING, DEPENDENT = (
+    "hooked-cu129-py312",
+    "mesonic-cu129-py3",
+    "probing-cu129-py3",
+    "dependent-cu129-py3",
+)
+SHARED, STATIC = "made-cu129-py3-ncclshared", "made-cu129-py3-ncclstatic"
+
+
+@pytest.fixture(scope="module")
+def built(build):
+    return build("matrix.yaml")
+
+
+@pytest.fixture(scope="module")
+def failed(build):
+    return build("failing.yaml").cells
+
+
+@pytest.mark.parametrize("cell", [HOOKED, MESONIC, PROBING, DEPENDENT, SHARED, STATIC])
+def test_the_binary_has_the_cells_sms_whatever_the_script_passed(built, cell):
+    audit = built.artifact(cell)["audit"]
+    assert (audit["ok"], audit["sass"]) == (True, ["90"])
+    assert cell == STATIC or audit["ptx"] == ["90"]
+
+
+def test_each_artifact_imports_in_a_clean_environment(built):
+    runs = built.tested()
+    assert [run for run in runs if run[1] != "passed"] == []
+    assert len(runs) == 7
+
+
+def test_the_version_comes_from_git_by_way_of_setup_requires(built):
+    assert built.artifact(HOOKED)["version"] == "1.4.1.dev2+cu129"
+    assert built.artifact(HOOKED, "conda")["version"] == "1.4.1.dev2"
+
+
+def test_a_dependency_takes_its_conda_name(built):
+    assert "typing-extensions>=4" in built.requires(HOOKED)
+    assert "typing_extensions >=4" in built.conda_depends(HOOKED)
+
+
+def test_the_toolkits_folder_leaves_the_rpath(built):
+    assert built.dynamic(HOOKED, "hooked.*.so").rpaths == ("$ORIGIN/nvidia/cuda_runtime/lib",)
+
+
+def test_a_system_library_is_bundled_with_its_licence(built):
+    tree = built.unpacked(MESONIC)
+    (copy,) = tree.glob("*.libs/liblz4*")
+    assert copy.name in built.dynamic(MESONIC, "mesonic/*.so").needed
+    assert list(tree.glob("*.dist-info/licenses/third-party/lz4-c/*"))
+
+
+@pytest.mark.parametrize(("cell", "linkage"), [(SHARED, "shared"), (STATIC, "static")])
+def test_nccl_is_a_dependency_only_when_shared(built, cell, linkage):
+    assert built.artifact(cell)["audit"]["nccl"] == linkage
+    assert ("libnccl.so.2" in built.dynamic(cell, "made/*.so").needed) == (linkage == "shared")
+    assert any(line.startswith("nvidia-nccl-cu12") for line in built.requires(cell)) == (linkage == "shared")
+
+
+def test_another_members_library_is_linked_and_not_copied(built):
+    assert [path.name for path in built.unpacked(DEPENDENT).rglob("*.so")] == ["libdependent.so"]
+    assert "$ORIGIN/../probing" in built.dynamic(DEPENDENT, "dependent/*.so").rpaths
+
+
+def test_a_target_that_cmake_links_as_cuda_has_its_own_libstdcxx(built):
+    assert "libstdc++.so.6" not in built.dynamic(DEPENDENT, "dependent/*.so").needed
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause", "remedy"),
+    [
+        (HOOKED, "No module named 'Cython'", 'build_requires: ["cython"]'),
+        (PROBING, "holds no device code", "fell back to CPU only"),
+        ("made-cu129-py3", "nccl.h: No such file", "libraries: [nccl]"),
+        (MESONIC, "no package for the dependency gpukiln-no-such-dependency", "conda: {names: "),
+    ],
+)
+def test_a_failure_names_its_cause_and_its_remedy(failed, cell, cause, remedy):
+    assert failed[cell]["status"] == "failed"
+    assert cause in failed[cell]["message"]
+    assert remedy in failed[cell]["fix"]
