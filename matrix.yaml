@@ -44,5 +44,5 @@ ci:
   nox: scripts/nox
   sessions: [lint, tests]
   shared: [src, scripts, pyproject.toml]  # the tool and the kit
-  release: s3://gpukiln-packages/stable  # PyPI refuses local versions
+  release: s3://gpukiln-packages/stable  # PyPI refuses local versions. Create the bucket before the first tag
   nightly: s3://gpukiln-packages/nightly

@@ -53,7 +53,9 @@ def bench_audit(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def examples(session: nox.Session) -> None:
-    """Build the public sdists in examples/, and import each in a clean environment."""
+    """Build the public sdists in examples/, import each in a clean environment, and run the slow tests."""
     for matrix in session.posargs or sorted(map(str, ROOT.glob("examples/*/matrix.yaml"))):
         python(session, "-m", "gpukiln", "build", "-f", matrix)
         python(session, "-m", "gpukiln", "test", "-f", matrix)
+    if not session.posargs:
+        python(session, "-m", "pytest", "-m", "slow")

@@ -15,6 +15,8 @@ from gpukiln.settings import Settings
 
 PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
 
+os.environ.setdefault("GPUKILN_ENGINE", "embedded")  # tests leave the machine's own Docker and Podman alone
+
 
 @pytest.fixture(scope="session")
 def settings():

@@ -87,6 +87,7 @@ jobs:
           restore-keys: gpukiln/${{ matrix.name }}/
       - name: Build and audit
         env:
+          GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
           GPUKILN_CACHE: ${{ runner.temp }}/cache
         run: >-
           ./scripts/nox -s "build-cuda$CUDA" --

@@ -81,6 +81,7 @@ jobs:
           fetch-depth: 0
       - name: Build and audit
         env:
+          GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
           GPUKILN_CACHE: ${{ runner.temp }}/cache
         run: >-
           ./scripts/nox -s "build-cuda$CUDA" --

@@ -26,7 +26,7 @@ export SCCACHE_DIR=/tmp/probe SCCACHE_SERVER_UDS=/tmp/probe.socket SCCACHE_DIREC
 for version in 11 21 22; do
   echo "#define DEVICE ${{version:0:1}}" >device.h
   sed "s/HOST/${{version:1}}/" probe.in >probe.cu
-  sccache {inside.TOOLCHAIN}/bin/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" || exit
+  {inside.BASE}/bin/sccache {inside.TOOLCHAIN}/bin/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" || exit
 done
 gcc -shared 22.o -o probe.so
 """

@@ -80,13 +80,14 @@ def _compile_requirements(job: Job) -> dict[str, list[str]]:
     compilers = [f"{name}_{platform.conda_subdir} {gcc}.*" for name in ("gcc", "gxx")]
     declared = list(map(Requirement, ("build", *job.project.build_requires, *cell.package.build_requires)))
     libraries = [facts.library(name, cell.cuda_major).conda_build for name in ("cudart", *cell.package.libraries)]
+    in_cuda_home = [each for each in libraries if each != facts.library("nccl", cell.cuda_major).conda_build]
     host = [*envs.python_specs(cell.pythons[0]), cuda, "cuda-driver-dev", *libraries]
     host += conda_deps.specs(cell, declared, conda_deps.guessed_names(cell, declared))
     host += [each.package for each in cell.package.system_libraries]
     host += [f"pytorch {cell.torch}.* cuda*"] if cell.torch else []
     sysroot = f"sysroot_{platform.conda_subdir} {platform.glibc}.*"
     return {
-        "build": [*compilers, sysroot, "cuda-nvcc", cuda, "cmake", "make", "ninja"],
+        "build": [*compilers, sysroot, "cuda-nvcc", cuda, *in_cuda_home, "cmake", "make", "ninja"],
         "host": list(dict.fromkeys(host)),
     }
 

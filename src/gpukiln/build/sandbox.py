@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpukiln import facts, files, inside, process
+from gpukiln import files, inside, process
 from gpukiln.build import environment
 from gpukiln.model import Cell
 from gpukiln.provision.engine import Engine
@@ -57,6 +57,4 @@ class Sandbox:
             "library_folders": [*prefixes, f"{inside.CUDA_HOME}/lib64", f"{inside.CUDA_HOME}/lib64/stubs"],
         }
         files.write(self.folder / "cell.json", json.dumps(settings))
-        # A project that runs nvcc behind setuptools' back would otherwise tag its wheel as pure Python.
-        platform = f"[bdist_wheel]\nplat_name = linux_{facts.PLATFORMS[cell.platform].arch}\n"
-        files.write(self.folder / environment.SETUPTOOLS_CONFIG, platform)
+        environment.write_files(cell, self.folder)

@@ -88,17 +88,15 @@ def _get(source: NcclSource, sha256: str | None, settings: Settings, reporter: R
 
 
 def _from_apt(source: NcclSource, expected: str | None, settings: Settings) -> tuple[str, Path]:
-    """Download one package from the machine's own Debian mirror, with apt's state in a private folder."""
+    """Download one package from a Debian mirror, with apt's state in a private folder."""
     env = settings.host_env()
-    targets = process.run(["apt-get", "update", "--print-uris"], env=env).stdout
-    if not (mirror := re.search(r"'(\S+/debian)/dists/", targets)):
-        raise UnavailableError("this machine's apt has no Debian mirror")
+    mirror = settings.environ.get("GPUKILN_DEBIAN_MIRROR", "").strip() or _own_mirror(env)
     settings.home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.home, prefix=files.PARTIAL) as name:
         state = Path(name)
         (state / "lists/partial").mkdir(parents=True)
         trust = " trusted=yes" if expected else ""  # the hash vouches for the file, so the suite's key is not needed
-        (state / "sources.list").write_text(f"deb [arch=amd64{trust}] {mirror[1]} {source.suite} {source.component}\n")
+        (state / "sources.list").write_text(f"deb [arch=amd64{trust}] {mirror} {source.suite} {source.component}\n")
         options = {
             "Dir::Etc::SourceList": state / "sources.list",
             "Dir::Etc::SourceParts": "-",
@@ -118,3 +116,10 @@ def _from_apt(source: NcclSource, expected: str | None, settings: Settings) -> t
         path = download.location("nccl.deb", sha256, settings)
         files.copy(package, path)
     return sha256, path
+
+
+def _own_mirror(env: dict[str, str]) -> str:
+    targets = process.run(["apt-get", "update", "--print-uris"], env=env).stdout
+    if mirror := re.search(r"'(\S+/debian)/dists/", targets):
+        return mirror[1]
+    raise UnavailableError("this machine's apt has no Debian mirror; set GPUKILN_DEBIAN_MIRROR to one")
