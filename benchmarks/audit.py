@@ -105,12 +105,14 @@ def has_code(library: Path, target: str, tools: Path) -> bool:
     return not contents or any(re.search(rb"\.text\.|\.entry|\.func", content) for content in contents)
 
 
-def differences(result: dict, folder: Path, tools: Path, cost: Cost) -> Iterator[str]:
+def differences(result: dict, folder: Path, settings: Settings, cost: Cost) -> Iterator[str]:
     """Compare library by library. cuobjdump's lists have no f, so 100f counts as 100 here."""
     ours = {library["file"]: library for library in result["libraries"]}
     for library in sorted(each for each in folder.rglob("*.so*") if each.is_file() and not each.is_symlink()):
         name = str(library.relative_to(folder))
-        theirs, held = listed(library, tools, cost), ours.get(name, {"sass": [], "ptx": []})
+        held = ours.get(name, {"sass": [], "ptx": [], "cuda_major": None})
+        tools = tools_for(held["cuda_major"], settings)
+        theirs = listed(library, tools, cost)
         found = {*(f"sm_{sm}" for sm in held["sass"]), *(f"compute_{sm}" for sm in held["ptx"])}
         found = {target if target in theirs else target.removesuffix("f") for target in found}
         missed = [target for target in sorted(theirs - found) if has_code(library, target, tools)]
@@ -129,10 +131,9 @@ def measure(path: Path, settings: Settings) -> list[str]:
     ours, floor, baseline = Cost(), Cost(), Cost()
     floor.run(sys.executable, "-c", FLOOR, path)
     [result] = json.loads(ours.run(sys.executable, "-m", "gpukiln", "audit", "--json", path))["artifacts"]
-    tools = tools_for(result["cuda_major"], settings)
     with tempfile.TemporaryDirectory() as folder:
-        unpack(path, Path(folder), tools, baseline)
-        faults = list(differences(result, Path(folder), tools, baseline))
+        unpack(path, Path(folder), tools_for(None, settings), baseline)
+        faults = list(differences(result, Path(folder), settings, baseline))
     errors = [finding["message"] for finding in result["findings"] if finding["severity"] == "error"]
     name = "-".join(path.name.split("-")[:2]) if path.suffix == ".whl" else path.name.rpartition("-")[0] + " (conda)"
     ratios = f"{baseline.wall / ours.wall:.1f}x / {baseline.cpu / ours.cpu:.1f}x"

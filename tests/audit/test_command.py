@@ -44,7 +44,7 @@ def test_the_json_of_the_contract_with_no_tools_at_hand(good):
         "ptx_driver": "575.51.03",
         "nccl": "none",
         "findings": [],
-        "libraries": [{"file": LIBRARY, "sass": ["75", "80"], "ptx": ["80"]}],
+        "libraries": [{"file": LIBRARY, "sass": ["75", "80"], "ptx": ["80"], "cuda_major": 12}],
     }
     assert {key: artifact[key] for key in expected} == expected
 

@@ -65,8 +65,8 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
 
 
 def _library(binary: Binary) -> dict[str, object]:
-    held = binary.elf.targets
-    return {"file": binary.name, "sass": list(map(str, held.sass)), "ptx": list(map(str, held.ptx))}
+    sass, ptx = ([str(sm) for sm in held] for held in (binary.elf.targets.sass, binary.elf.targets.ptx))
+    return {"file": binary.name, "sass": sass, "ptx": ptx, "cuda_major": binary.elf.cuda_major}
 
 
 def _targets(text: str) -> Targets:
