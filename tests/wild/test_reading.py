@@ -73,3 +73,8 @@ def test_a_known_error_gets_its_remedy(output, remedy):
 def test_the_linkers_reason_beats_its_exit_status():
     output = "a.cpp:(.text+0x5): undefined reference to `lost'\ncollect2: error: ld returned 1 exit status\n"
     assert diagnose.explain(CommandError("it failed", output=output), CELL, ()).message.endswith("`lost'")
+
+
+def test_the_scripts_exception_beats_cibuildwheels_summary():
+    output = "ImportError: no such thing\ncibuildwheel: error: Command ['python'] failed with code 1.\n"
+    assert diagnose.explain(CommandError("it failed", output=output), CELL, ()).message == "ImportError: no such thing"

@@ -11,7 +11,7 @@ from gpukiln.sources.project import PROVIDERS
 
 # In order of trust. A compiler's own line beats the exception that a build script raises because of it.
 _ERRORS = (
-    r"^(?!collect2)(?:.*[:)] ?(?:fatal |catastrophic )?error(?: #\S+)? ?:"
+    r"^(?!collect2|cibuildwheel)(?:.*[:)] ?(?:fatal |catastrophic )?error(?: #\S+)? ?:"
     r"|(?:nvcc|ptxas|nvlink|fatbinary)\b.*\b(?:fatal|error) +:).*",
     r"^.*(?:undefined reference to|ld: cannot find|multiple definition of).*",
     r"^CMake Error.*(?:\n  .*){0,4}",

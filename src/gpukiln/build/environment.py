@@ -9,7 +9,7 @@ from gpukiln.provision import cuda_home
 from gpukiln.provision.toolchain import python_prefix
 
 SETUPTOOLS_CONFIG = "setuptools.cfg"
-_STAND_IN, _SHIMS = "gpu", "bin"  # folders in inside.RUN
+_STAND_IN, _SHIMS, _LIBRARIES = "gpu", "bin", "lib"  # folders in inside.RUN
 # Meson and many CMake files put sccache before the compiler if they find it. There it would go round the wrapper.
 _NO_SCCACHE = '#!/bin/sh\ncase $1 in -*) exit 0 ;; esac\nexec "$@"\n'
 
@@ -45,7 +45,6 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
         "PYTHONHASHSEED": "0",
         **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDA_ROOT", "CUDAToolkit_ROOT"), inside.CUDA_HOME),
         **dict.fromkeys(("CUDACXX", "NVCC"), f"{inside.CUDA_HOME}/bin/nvcc"),
-        "CUDAHOSTCXX": gxx,  # or CMake links a CUDA target with the g++ that nvcc names, which is not the wrapper
         "CC": gcc,
         "CXX": gxx,
         "LDSHARED": f"{gcc} -shared",
@@ -59,10 +58,10 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
     if prefixes:
         for name, folder in {"CPATH": "include", "LIBRARY_PATH": "lib", "PKG_CONFIG_PATH": "lib/pkgconfig"}.items():
             env[name] = ":".join(f"{prefix}/{folder}" for prefix in prefixes)
+    loadable = [f"{inside.RUN}/{_LIBRARIES}"]
     if not cell.torch:  # for a build that imports another member; PyTorch must load its own copies of these
-        env["LD_LIBRARY_PATH"] = ":".join(
-            [f"{inside.CUDA_HOME}/lib64", *[f"{inside.NCCL}/lib"] * (cell.nccl == "shared")]
-        )
+        loadable += [f"{inside.CUDA_HOME}/lib64", *[f"{inside.NCCL}/lib"] * (cell.nccl == "shared")]
+    env["LD_LIBRARY_PATH"] = ":".join(loadable)
     if cell.package.force_sm:
         folder = f"{inside.RUN}/{_STAND_IN}"
         env |= {"PATH": f"{env['PATH']}:{folder}", "PYTHONPATH": folder, "CMAKE_TOOLCHAIN_FILE": f"{folder}/gpu.cmake"}
@@ -78,6 +77,10 @@ def write_files(cell: Cell, folder: Path) -> None:
     # A project that runs nvcc behind setuptools' back would otherwise tag its wheel as pure Python.
     files.write(folder / SETUPTOOLS_CONFIG, f"[bdist_wheel]\nplat_name = linux_{facts.PLATFORMS[cell.platform].arch}\n")
     _write_program(folder / _SHIMS / "sccache", _NO_SCCACHE)
+    runtime = folder / _LIBRARIES / "libstdc++.so.6"  # the wheels that a build imports expect the host to have one
+    if not runtime.is_symlink():
+        runtime.parent.mkdir(exist_ok=True)
+        runtime.symlink_to(f"{inside.BASE}/lib/{runtime.name}")
     if cell.package.force_sm:
         code, place = Path(gpu_stand_in.__file__).read_text(encoding="utf-8"), folder / _STAND_IN
         files.write(place / "sitecustomize.py", code)

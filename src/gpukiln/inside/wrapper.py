@@ -141,7 +141,8 @@ class Compiler:
             memo.keep(entry)
         for name, data in entry.outputs.items():
             replay.write(f"./{os.path.basename(name)}", data)
-        return _say(entry.messages, 0)
+        # CMake links CUDA targets with the first g++ on the PATH that nvcc prints here, which must be the wrapper.
+        return _say([text.replace(f"{TOOLCHAIN}/plain:", "") for text in entry.messages], 0)
 
     def pass_on(self, words: list[str], *, heavy: bool) -> int:
         for slot in slots.take(self.cell["slots"], 1) if heavy else ():

@@ -6,6 +6,7 @@ from gpukiln import facts
 
 CLASSIC = "classic"  # bin/nvcc, include, lib64, lib64/stubs, nvvm
 PLAIN = "plain"  # gcc, g++, ld, ar and the rest, without conda's triplet
+_STUB_BY_PLATFORM = ("12.0",)  # not every copy of the channel has its cuda-driver-dev, which only points to this one
 
 
 def toolchain_specs(cuda: str, libraries: set[str], platform: facts.Platform) -> list[str]:
@@ -15,7 +16,7 @@ def toolchain_specs(cuda: str, libraries: set[str], platform: facts.Platform) ->
     return [
         f"cuda-version {cuda}.*",
         "cuda-nvcc-impl",
-        "cuda-driver-dev",
+        f"cuda-driver-dev_{platform.conda_subdir}" if cuda in _STUB_BY_PLATFORM else "cuda-driver-dev",
         "cuda-cudart-static",
         *(row.conda_build for row in rows),
         f"gcc_impl_{platform.conda_subdir} {gcc}.*",
