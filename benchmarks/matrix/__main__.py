@@ -96,7 +96,7 @@ def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Fig
                 terminal.note(f"{name}: {result.measure.wall:.1f} s")
         except Exception as error:
             figures.failures[name] = error.message if isinstance(error, KilnError) else traceback.format_exc()
-            terminal.warn(f"{name} failed: {figures.failures[name]}")
+            terminal.warn(f"{name} failed: {figures.failures[name][-500:]}")
             work.engine.remove_containers(work.label)
         for path in filter(None, (work.log("figures").with_suffix(".json"), args.json)):
             files.write(path, json.dumps(figures.to_json(), indent=2) + "\n")
@@ -151,7 +151,7 @@ def main() -> int:
         if not args.prepare:
             show(figures, terminal)
         for name, message in figures.failures.items():
-            terminal.outcome("failed", name, details=message)
+            terminal.outcome("failed", name, details="\n".join(line[:200] for line in message.splitlines()))
         if args.chart:
             files.write(args.chart, chart.draw(figures))
     except KilnError as error:

@@ -19,8 +19,10 @@ from gpukiln.provision.toolchain import python_prefix
 
 _ROOT = "/opt/peer/bare"
 _RECORDER = """\
+case $0 in */ar | */ranlib) output=archive ;; esac
 for word; do [ "$last" = -o ] && output=$word; last=$word; done
-case "$PWD:$output:$*" in */CMakeFiles*:*:* | *::* | *CompilerId*) exec {real} "$@" ;; esac
+case $PWD in */CMakeFiles/*) exec {real} "$@" ;; esac
+case $output in "" | -) exec {real} "$@" ;; esac
 printf '%s\\0' "$PWD" {real} "$@" >"$CALLS/$$"
 case " $* " in *" -c "*) exec {gcc} -c -x c /dev/null -o "$output" ;; esac
 exec {real} "$@"
@@ -57,7 +59,10 @@ def run(work: Workload) -> Measure:
 
 
 def makefile(calls: Sequence[Call], cores: int) -> str:
-    """Kernels first, as they take longest. A repeated compile becomes a link to the first one's object."""
+    """Kernels first, as they take longest. A repeated compile becomes a link to the first one's object.
+
+    A build's archives and links follow its compiles, in their own order.
+    """
     compiles = sorted((call for call in calls if "-c" in call.argv), key=lambda call: call.argv[0] != NVCC)
     firsts: dict[tuple[str, ...], Call] = {}
     steps: dict[Call, tuple[list[Call], Sequence[str]]] = {}
@@ -67,7 +72,7 @@ def makefile(calls: Sequence[Call], cores: int) -> str:
         else:
             steps[call] = [first], ["ln", "-sf", first.output, call.output]
     for call in (call for call in calls if "-c" not in call.argv):
-        steps[call] = [each for each in compiles if each.tree == call.tree], call.argv
+        steps[call] = [each for each in steps if each.tree == call.tree], call.argv
     names = {call: f"step{number}" for number, call in enumerate(steps)}
     rules = [
         f"{names[call]}: {' '.join(names[each] for each in needs)}\n"
@@ -79,19 +84,21 @@ def makefile(calls: Sequence[Call], cores: int) -> str:
 
 def _record(work: Workload, member: Member) -> None:
     folder, calls = work.place("bare", member.name), []
-    for name, real in {"nvcc": NVCC, "gcc": f"{PLAIN}/gcc", "g++": f"{PLAIN}/g++"}.items():
+    for name, real in {"nvcc": NVCC, **{name: f"{PLAIN}/{name}" for name in ("gcc", "g++", "ar", "ranlib")}}.items():
         script(folder / name, _RECORDER.format(real=real, gcc=f"{PLAIN}/gcc"))
     for index, cell in enumerate(member.cells):
         tree, notes = f"{_ROOT}/{cell.id}", work.place("bare", member.name, cell.id, "calls")
         shutil.copytree(work.rendered(cell) / "project", folder / cell.id / "project")
         env = {"CC": f"{_ROOT}/gcc", "CXX": f"{_ROOT}/g++", "CUDAHOSTCXX": f"{PLAIN}/g++"}
+        env |= {"CMAKE_ARGS": f"-DCMAKE_AR={_ROOT}/ar -DCMAKE_RANLIB={_ROOT}/ranlib"}
         env |= {"CALLS": f"{tree}/calls", "SKBUILD_BUILD_DIR": f"{tree}/build"}
         build = [f"{python_prefix(cell.pythons[0])}/bin/python", "-m", "build", "--wheel", "--no-isolation", "-x"]
         build += [f"--config-setting={key}={value}" for key, value in cell.package.config_settings]
         _in_container(work, member, index, env, f"{tree}/project", build)
-        calls += [_read_call(tree, path) for path in sorted(notes.iterdir(), key=lambda path: int(path.name))]
-    if not any(call.argv[0] == NVCC for call in calls):
-        raise KilnError(f"no call of nvcc was noted for {member.name}", f"read {work.log(f'bare-{member.name}')}")
+        noted = [_read_call(tree, path) for path in sorted(notes.iterdir(), key=lambda path: int(path.name))]
+        if not any(call.argv[0] == NVCC for call in noted) or all("-c" in call.argv for call in noted):
+            raise KilnError(f"{cell.id} was not seen to call nvcc and to link", "read the contender's log")
+        calls += noted
     files.write(folder / "Makefile", makefile(calls, work.cores))
 
 

@@ -19,7 +19,7 @@ METHOD = (
 _TICK = 0.01
 _TICKS_PER_WEIGHING = 20
 _YOUNG_TICKS = 10  # a new process is looked at this often, for it takes its name only at exec
-_CHECKS = re.compile(r"CMake(C|CXX|CUDA)Compiler|cmTC_|\bprobe\.")
+_CHECKS = re.compile(r"CMake(C|CXX|CUDA)Compiler|cmTC_|\ba_dlink\.|\bprobe\.")
 _TOOLS = {"cicc": "cicc", "ptxas": "ptxas", "cc1plus": "cc1plus", "cc1": "cc1plus"}
 
 
