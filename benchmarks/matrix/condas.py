@@ -14,7 +14,7 @@ import yaml
 from benchmarks.matrix.meter import Measure
 from benchmarks.matrix.wheels import sccache_env
 from benchmarks.matrix.workload import TIMEOUT, Member, Workload, expect
-from gpukiln import facts, files, process
+from gpukiln import files, process
 from gpukiln.build.jobs import Job
 from gpukiln.lock.wants import HELPER_PYTHON
 from gpukiln.provision import conda, envs
@@ -112,10 +112,7 @@ def _recipe(work: Workload, job: Job) -> Recipe:
     folder = work.rendered(job.cell)
     recipe: Recipe = yaml.safe_load((folder / "recipe/meta.yaml").read_bytes())
     locked = {pin.name: pin.version for pin in work.provisioner.lock.conda[job.wants["wheel"]["cuda"]]}
-    # A build that looks for NVIDIA's libraries in CUDA_HOME needs them beside nvcc.
-    rows = [facts.library(name, job.cell.cuda_major) for name in job.cell.package.libraries if name != "nccl"]
-    build = [*pinned(recipe["requirements"]["build"], locked), *(row.conda_build for row in rows)]
-    recipe["requirements"]["build"] = list(dict.fromkeys(build))
+    recipe["requirements"]["build"] = pinned(recipe["requirements"]["build"], locked)
     recipe["source"]["path"] = str(folder / "project")
     recipe["build"].pop("script_env", None)
     return recipe

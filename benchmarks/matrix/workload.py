@@ -96,8 +96,8 @@ class Workload:
     def plain_env(self, cell: Cell) -> dict[str, str]:
         """The variables of a build in the container that calls the real compilers."""
         env = environment.in_container(cell, self.matrix.source_date_epoch, self.cores)
-        for name in ("DIST_EXTRA_CONFIG", "LDSHARED", "LDCXXSHARED", "SKBUILD_BUILD_DIR"):
-            del env[name]
+        for name in ("DIST_EXTRA_CONFIG", "LD_LIBRARY_PATH", "LDSHARED", "LDCXXSHARED", "SKBUILD_BUILD_DIR"):
+            env.pop(name, None)
         path = [f"{inside.CUDA_HOME}/bin", PLAIN, f"{inside.BASE}/bin", "/usr/bin"]
         # manylinux's own GCC links the newer parts of libstdc++ statically; conda's must be told to.
         return env | {"PATH": ":".join(path), "CC": "gcc", "CXX": "g++", "LDFLAGS": "-static-libstdc++"}
