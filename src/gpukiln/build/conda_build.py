@@ -30,6 +30,7 @@ sys.exit(execute())
 _OPTIONS = [
     *(
         "--no-test",
+        "--no-activate",
         "--no-anaconda-upload",
         "--no-build-id",
         "--no-locking",

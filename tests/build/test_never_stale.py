@@ -1,0 +1,94 @@
+"""Every kind of change reaches the binary, and compiles no more than it must. Each test starts from a warm cache."""
+
+import os
+
+from gpukiln.lock import file as lock_file
+from gpukiln.provision import pypi
+from support.projects import member, output
+
+
+def test_a_python_edit_runs_no_compiler(built):
+    built.edit("tiny/tiny/__init__.py", "def main", "EDITED = 1\n\n\ndef main")
+    run = built.build()
+    assert b"EDITED" in member(*run.artifacts(".whl"), "__init__.py")
+    assert (run.count("replayed"), run.count("compiled"), run.count("uncached")) == (3, 0, 0)
+
+
+def test_an_edit_that_keeps_size_and_mtime_compiles_that_file_alone(built):
+    built.build()
+    path = built.root / "tiny/csrc/two.cu"
+    stat = path.stat()
+    built.edit("tiny/csrc/two.cu", "0x62626201", "0x62626202")
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    run = built.build()
+    assert (run.holds(0x62626202), run.holds(0x62626201)) == (True, False)
+    assert (run.count("replayed"), run.count("compiled"), run.count("device_compiles")) == (2, 1, 1)
+
+
+def test_a_header_that_only_the_device_pass_includes(built):
+    built.edit("tiny/include/device.h", "0x51515101", "0x51515102")
+    run = built.build()
+    assert (run.holds(0x51515102), run.holds(0x51515101)) == (True, False)
+
+
+def test_a_change_that_only_the_host_pass_sees(built):
+    built.edit("tiny/csrc/one.cu", "0x70707001", "0x70707002")
+    run = built.build()
+    assert (run.holds(0x70707002), run.holds(0x70707001)) == (True, False)
+
+
+def test_an_untracked_header_that_hides_another_and_then_its_deletion(built):
+    output("git", "init", "-q", cwd=built.root)
+    output("git", "add", "-A", cwd=built.root)
+    assert built.build().statuses == {"cached"}
+    built.write("tiny/first/device.h", "#define DEVICE 0x51515103\n")
+    assert built.build().holds(0x51515103)
+    (built.root / "tiny/first/device.h").unlink()
+    assert built.build().holds(0x51515101)
+
+
+def test_a_deleted_source(built):
+    (built.root / "tiny/csrc/two.cu").unlink()
+    run = built.build()
+    assert (run.holds(0x51515101), run.holds(0x62626201), run.count("device_compiles")) == (True, False, 0)
+
+
+def test_a_flag_from_an_env_value(built):
+    built.matrix({"env": {"FLAGS": "-DTWO=0x62626204"}})
+    assert built.build().holds(0x62626204)
+
+
+def test_a_flag_that_only_ptxas_sees(built, first_build):
+    built.edit("tiny/setup.py", '"-Ifirst"', '"-Xptxas=-O0", "-Ifirst"')
+    run = built.build()
+    assert member(*run.artifacts(".whl"), ".so") != member(*first_build[1].artifacts(".whl"), ".so")
+
+
+def test_a_file_that_the_assembler_embeds(built):
+    built.write("tiny/csrc/blob.cu", 'asm(".section .rodata\\n.incbin \\"csrc/blob.bin\\"\\n.text");\n')
+    for text in ("first blob", "other blob"):
+        built.write("tiny/csrc/blob.bin", text)
+        assert text.encode() in member(*built.build().artifacts(".whl"), ".so")
+
+
+def test_one_more_sm_compiles_only_that_sm(built):
+    built.matrix(sm=[80, 90])
+    run = built.build()
+    assert (run.count("device_compiles"), run.count("device_hits")) == (2, 2)
+
+
+def test_a_kit_that_is_reached_through_a_link(built):
+    built.write("kit/device.h", "#define DEVICE 0x51515105\n")
+    (built.root / "tiny/first").symlink_to("../kit")
+    assert built.build().holds(0x51515105)
+    built.edit("kit/device.h", "05", "06")
+    assert built.build().holds(0x51515106)
+
+
+def test_a_changed_lock(built, settings):
+    path = built.root / "matrix.lock"
+    lock = lock_file.read(path)
+    (want,) = lock.wheels
+    lock.wheels[want] = pypi.resolve(["build", "setuptools==80.9.0"], "3.12", settings)
+    lock_file.write(path, lock)
+    assert b"setuptools (80.9.0)" in member(*built.build().artifacts(".whl"), "/WHEEL")
