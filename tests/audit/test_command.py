@@ -99,3 +99,14 @@ def test_nothing_in_the_wheel_runs(lab, tmp_path, run):
     status, out, _ = run(wheel(tmp_path, files))
     assert (status, mark.exists()) == (0, False)
     assert "no device code" in out
+
+
+@pytest.mark.parametrize(("damaged", "status"), [(False, 0), (True, 2)])
+def test_it_needs_no_isal(tmp_path, damaged, status):
+    path = wheel(tmp_path, {"demo/data.txt": b"".join(b"%d\n" % number for number in range(50_000))})
+    if damaged:
+        content = path.read_bytes()
+        path.write_bytes(content[:5000] + b"\xff" * 1000 + content[6000:])
+    code = "import sys; sys.modules['isal'] = None; import gpukiln.cli.doctor; sys.exit(gpukiln.cli.main())"
+    result = subprocess.run([sys.executable, "-c", code, "audit", path], capture_output=True, text=True, check=False)
+    assert (result.returncode, "truncated or corrupt" in result.stderr) == (status, damaged), result.stderr

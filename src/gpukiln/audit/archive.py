@@ -12,14 +12,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import IO, cast
 
 import zstandard
-from isal import isal_zlib
 
 from gpukiln import process
 from gpukiln.audit.elffile import CHUNK, MAGIC
+from gpukiln.audit.payload import ZSTD_WINDOW
 from gpukiln.errors import UsageError
 from gpukiln.reporting import size as show_size
 
@@ -30,9 +32,8 @@ _FREE_BYTES = 256 << 20  # any archive may unpack to this much
 _FREE_LIBRARY_BYTES = 5 << 29  # and to one library past the 2 GiB limit, so that too-large can be said of it
 _MAX_LIBRARY = 8 << 30
 _MAX_INDEX = 24 << 20  # a zip file's directory, a tar header, or all the names together
-_ZSTD_WINDOW = 1 << 27  # what the highest compression level uses
 _DAMAGE: tuple[type[Exception], ...] = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, cast("type[Exception]", isal_zlib.error), zstandard.ZstdError),
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, zstandard.ZstdError),
     *(OSError, EOFError, ValueError, NotImplementedError, RecursionError, OverflowError),
 )
 
@@ -97,7 +98,7 @@ class Archive:
             if len(names) != 1:
                 raise ValueError(f"it should hold one {part}-*.tar.zst")
             with bundle.open(names[0]) as stream:
-                decoder = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW)
+                decoder = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW)
                 yield from self._tar_members(decoder.stream_reader(stream, read_across_frames=True).read)
 
     def bz2_members(self) -> Iterator[Member]:
@@ -171,10 +172,8 @@ def opened(path: Path) -> Iterator[Archive]:
         try:
             yield Archive(path, file)
         except _DAMAGE as error:
-            if isinstance(error, OSError) and error.errno not in (
-                None,
-                errno.EINVAL,
-            ):  # EINVAL: a seek to a negative offset
+            # EINVAL is a seek to a negative offset; any other errno is the machine's fault, not the file's.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
                 raise
             message = f"{path} is truncated or corrupt: {error or type(error).__name__}"
             raise UsageError(message, "download or build it again") from None
@@ -204,8 +203,18 @@ class _Capped(io.BufferedReader):
         return super().read(size)
 
 
+@cache
+def _fastest_zlib() -> ModuleType:
+    """ISA-L inflates in under half of zlib's time, but is not installed everywhere."""
+    try:
+        from isal import isal_zlib
+    except ImportError:
+        return zlib
+    return isal_zlib
+
+
 class _Inflater(io.BufferedIOBase):
-    """A deflated member of a zip file. ISA-L inflates it in under half of zlib's time."""
+    """A deflated member of a zip file."""
 
     def __init__(self, bundle: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
         raw = copy.copy(info)
@@ -213,19 +222,23 @@ class _Inflater(io.BufferedIOBase):
         del raw.CRC  # it is of the inflated bytes
         self._info, self._left, self._crc = info, info.file_size, 0
         self._raw = bundle.open(raw)
-        self._decoder = isal_zlib.decompressobj(-zlib.MAX_WBITS)
+        self._zlib = _fastest_zlib()
+        self._decoder = self._zlib.decompressobj(-zlib.MAX_WBITS)
 
     def read(self, size: int | None = CHUNK, /) -> bytes:
         """Up to `size` bytes, and at least enough to tell an ELF file by."""
         data = b""
         while size and len(data) < min(size, len(MAGIC)) and not self._decoder.eof:
             packed = self._decoder.unconsumed_tail or self._raw.read(CHUNK // 8)
-            piece = self._decoder.decompress(packed, size - len(data))
+            try:
+                piece = self._decoder.decompress(packed, size - len(data))
+            except self._zlib.error as error:
+                raise ValueError(error) from None
             if not packed and not piece:
                 break
             data += piece
         self._left -= len(data)
-        self._crc = isal_zlib.crc32(data, self._crc)
+        self._crc = self._zlib.crc32(data, self._crc)
         if not self._left and self._crc != self._info.CRC:
             raise ValueError(f"{self._info.filename} fails its checksum")
         return data

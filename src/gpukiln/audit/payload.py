@@ -9,7 +9,7 @@ from gpukiln.audit.elffile import Span
 Codec = Literal["none", "lz4", "zstd"]
 
 _ZSTD_BLOCK = 1 << 17
-_ZSTD_WINDOW = 1 << 27
+ZSTD_WINDOW = 1 << 27  # what the highest compression level uses
 
 
 def head(payload: Span, codec: Codec, size: int) -> bytes:
@@ -17,7 +17,7 @@ def head(payload: Span, codec: Codec, size: int) -> bytes:
     if codec == "lz4":
         return lz4_head(payload.head(size + size // 128 + 64), size)
     if codec == "zstd":
-        decoder = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW)
+        decoder = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW)
         try:
             return decoder.stream_reader(payload.head(size + 2 * _ZSTD_BLOCK)).read(size)
         except zstandard.ZstdError:

@@ -21,7 +21,8 @@ def sm_missing(contents: Contents, expect: Expectation) -> Iterator[Fault]:
         yield Fault(
             contents.file_name,
             f"{contents.file_name} holds no device code, so none for SM {listed(expect.targets.sass)}",
-            "the build probably fell back to CPU only: look in its log for why, and set its switch for CUDA in env",
+            "the build probably fell back to CPU only: set its switch for CUDA in env, or force_sm: true if it asks "
+            "for a GPU; waive sm-missing if it compiles its kernels at run time",
         )
     for binary in binaries:
         yield from _own_holes(binary, expect.targets)
