@@ -97,7 +97,7 @@ def test_a_hung_suite_is_stopped(box, make):
         (GPU, {}, ["passed", "passed"], 0),
         (CPU + GPU.replace("mark.gpu", "mark.cuda"), {"gpu_marker": "cuda"}, ["passed", "passed"], 0),
         (GPU.replace("@pytest.mark.gpu", ""), {"gpu_marker": ""}, ["passed", "passed"], 0),
-        (None, {}, ["passed", "passed"], 0),
+        (None, {}, ["passed", "not run"], 1),
         (None, {"imports": ("demo.absent",)}, ["failed", "failed"], 1),
         (None, {"command": ("sh", "-c", "test $GPUKILN_DEVICE = cpu")}, ["passed", "failed"], 1),
         (CPU, {"command": ("python", "-m", "pytest")}, ["passed", "not run"], 1),
@@ -110,8 +110,17 @@ def test_what_makes_a_gpu_pass(box, make, suite, test, statuses, status):
     assert [each.status for each in recorded()] == statuses
 
 
-def test_results_from_other_machines_are_kept(box, make):
+def test_an_import_alone_is_no_licence_to_publish(box, make):
+    box.gpus(H100)
     make()
+    assert run(box).status == 0
+    assert "the package has no tests" in recorded()[1].reason
+    refused = box.run("publish", "--to", "site", "--dry-run")
+    assert (refused.status, "has not passed its tests on a GPU" in refused.err) == (1, True)
+
+
+def test_results_from_other_machines_are_kept(box, make):
+    make(test={"command": ("true",)})
     for gpu in ("Tesla T4, 7.5, 580.1", H100, "NVIDIA A10, 8.6, 580.1", H100, "Tesla T4, 7.5, 580.1"):
         box.gpus(gpu)
         assert run(box).status == 0

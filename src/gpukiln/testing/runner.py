@@ -62,9 +62,9 @@ class Runner:
                 files.copy(log, trial.log)
                 return self._record(job, device, self._run(trial), trial.log)
 
-            return attempt("cpu"), self._record(job, "gpu", Verdict("not run", obstacle)) if obstacle else attempt(
-                "gpu"
-            )
+            on_cpu = attempt("cpu")
+            on_gpu = self._record(job, "gpu", Verdict("not run", obstacle)) if obstacle else attempt("gpu")
+            return on_cpu, on_gpu
 
     def _install(self, job: Job, prefix: Path, log: Path, *, on_gpu: bool) -> tuple[Environment, tuple[str, ...]]:
         self.reporter.progress(job.title, "installing")

@@ -116,6 +116,9 @@ class Trial:
         return Verdict("failed", f"no test ran: {why}", cases)
 
     def _imports_only(self, why: str) -> Verdict:
+        """An import shows that the libraries load, and nothing of their kernels."""
+        if self.device == "gpu":
+            return Verdict("not run", why)
         if not self.modules:
             return Verdict("failed", f"no test ran: {why}, and there is no module to import; set test.imports")
         return Verdict("passed", f"only imported: {why}")
