@@ -4,9 +4,12 @@ A copy lies beside each artifact. For a wheel that is PEP 658; for both, it lets
 without fetching the artifacts.
 """
 
+import re
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -16,31 +19,46 @@ SUFFIX = ".metadata"
 
 
 def read(artifact: Path) -> bytes:
-    try:
-        with zipfile.ZipFile(artifact) as archive:
-            return _conda_index(archive) if artifact.suffix == ".conda" else _wheel_metadata(archive)
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, ValueError) as error:
-        raise KilnError(f"{artifact} is damaged: {error}", "delete it and run gpukiln build") from None
+    with _undamaged(artifact):
+        if artifact.suffix != ".conda":
+            with zipfile.ZipFile(artifact) as archive:
+                return archive.read(_only(archive, "*.dist-info/METADATA"))
+        if index := conda_member(artifact, "info", r"info/index\.json"):
+            return index
+        raise ValueError("it has no info/index.json")
 
 
-def _wheel_metadata(archive: zipfile.ZipFile) -> bytes:
-    return archive.read(_only(archive, "*.dist-info/METADATA"))
+def conda_member(package: Path, part: str, pattern: str) -> bytes:
+    """The first file of that part whose path matches; empty if there is none."""
+    with conda_part(package, part) as tar:
+        for member in tar:
+            if re.fullmatch(pattern, member.name) and (file := tar.extractfile(member)):
+                return file.read()
+    return b""
 
 
-def _conda_index(archive: zipfile.ZipFile) -> bytes:
+@contextmanager
+def conda_part(package: Path, part: str) -> Iterator[tarfile.TarFile]:
+    """The `info` or `pkg` half of a .conda file, to be read once from its start."""
     import zstandard
 
+    with (
+        _undamaged(package, zstandard.ZstdError),
+        zipfile.ZipFile(package) as archive,
+        archive.open(_only(archive, f"{part}-*.tar.zst")) as packed,
+        zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True) as stream,
+        tarfile.open(fileobj=stream, mode="r|") as tar,
+    ):
+        yield tar
+
+
+@contextmanager
+def _undamaged(artifact: Path, *signs: type[Exception]) -> Iterator[None]:
+    damage = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, ValueError, *signs)
     try:
-        with (
-            archive.open(_only(archive, "info-*.tar.zst")) as packed,
-            tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(packed), mode="r|") as tar,
-        ):
-            for member in tar:
-                if member.name == "info/index.json" and (file := tar.extractfile(member)):
-                    return file.read()
-    except zstandard.ZstdError as error:
-        raise ValueError(error) from None
-    raise ValueError("it has no info/index.json")
+        yield
+    except damage as error:
+        raise KilnError(f"{artifact} is damaged: {error}", "delete it and run gpukiln build") from None
 
 
 def _only(archive: zipfile.ZipFile, pattern: str) -> str:

@@ -7,7 +7,6 @@ import shutil
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -25,7 +24,7 @@ def python_metadata(artifact: Path) -> bytes:
     """The distribution's METADATA; empty for a conda package that has none."""
     if artifact.suffix == ".whl":
         return metadata.read(artifact)
-    return _read_member(artifact, "pkg", rf"{_SITE.pattern}[^/]+\.dist-info/METADATA")
+    return metadata.conda_member(artifact, "pkg", rf"{_SITE.pattern}[^/]+\.dist-info/METADATA")
 
 
 def requirements(artifact: Path, python: str) -> list[Requirement]:
@@ -77,7 +76,7 @@ def unpack(artifact: Path, prefix: Path, site: Path) -> None:
     """Put an artifact's files where an installer would."""
     inside = site.relative_to(prefix).as_posix()
     if artifact.suffix != ".whl":
-        with _conda_part(artifact, "pkg") as tar:
+        with metadata.conda_part(artifact, "pkg") as tar:
             _unpack(tar, prefix, lambda name: _SITE.sub(f"{inside}/", name, count=1))
         return
     with zipfile.ZipFile(artifact) as archive:
@@ -125,26 +124,8 @@ def _wheel_files(wheel: Path) -> Iterator[tuple[str, str]]:
 
 
 def _conda_files(package: Path) -> Iterator[tuple[str, str]]:
-    for entry in json.loads(_read_member(package, "info", r"info/paths\.json") or "{}").get("paths", ()):
+    listed = metadata.conda_member(package, "info", r"info/paths\.json")
+    for entry in json.loads(listed or "{}").get("paths", ()):
         site = _SITE.match(entry["_path"])
         if site and entry.get("path_type") == "hardlink" and "prefix_placeholder" not in entry:
             yield entry["_path"][site.end() :], entry["sha256"]
-
-
-def _read_member(package: Path, part: str, pattern: str) -> bytes:
-    with _conda_part(package, part) as tar:
-        for member in tar:
-            if re.fullmatch(pattern, member.name) and (file := tar.extractfile(member)):
-                return file.read()
-    return b""
-
-
-@contextmanager
-def _conda_part(package: Path, part: str) -> Iterator[tarfile.TarFile]:
-    import zstandard
-
-    with zipfile.ZipFile(package) as archive:
-        name = next(name for name in archive.namelist() if name.startswith(f"{part}-"))
-        stream = zstandard.ZstdDecompressor().stream_reader(archive.open(name), read_across_frames=True)
-        with stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            yield tar
