@@ -81,6 +81,21 @@ def test_a_pytorch_that_the_line_brings_in_is_for_the_same_cuda(box):
     assert "torch" not in shlex.split(box.run("pick", "demo", *GPU, "--torch", "2.10", "-q").out)[-1].split("@")[0]
 
 
+@pytest.mark.parametrize(
+    ("base", "torch", "caveat"),
+    [
+        (Spec("base"), "none", ""),
+        (Spec("base", sass=("100",), ptx=()), "none", "needs base, which does not fit this machine: it has no code"),
+        (Spec("base", cuda="13.0"), "none", "no wheel of base here goes with this one"),
+        (Spec("base"), "2.10+cpu", "install one for CUDA 12"),
+    ],
+)
+def test_a_dependency_that_will_not_work_is_named(box, base, torch, caveat):
+    make_dist(Path("dist"), Spec(requires=("base", "torch")), base)
+    picked = box.run("pick", "demo", *GPU, "--torch", torch, "-q")
+    assert (picked.status, caveat in picked.err, bool(picked.err)) == (0, True, bool(caveat))
+
+
 def test_suffixed_names_versions_and_extras(box):
     make_dist(Path("dist"), *(Spec(name="kiln-demo", naming="suffix", version=each) for each in ("1.0", "2.0")))
     line = box.run("pick", "kiln-demo[fast]<2", *GPU, "-q").out
@@ -114,6 +129,7 @@ def test_a_linux_machine_can_be_described_from_windows(box, dist, monkeypatch):
         (["demo", "--sm", "H100"], "write it as 90"),
         (["demo", "--driver", "12.4"], "nvidia-smi shows it"),
         (["demo", *GPU, "--python", "312"], "not a Python"),
+        (["demo", *GPU, "--torch", "9.9"], "as in 9.9+cu130"),
         (["demo", *GPU, "--from", "nowhere"], "has no manifest.json"),
         (["demo", *GPU, "--from", "s3://bucket/x"], "https://"),
     ],

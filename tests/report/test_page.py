@@ -95,7 +95,7 @@ def test_the_selector_agrees_with_pick_on_every_machine(tmp_path, visit, setting
 
 def install_line(source, artifact, host):
     if artifact.format == "wheel":
-        return source.install_line(artifact, host)
+        return source.install(artifact, host).command
     record = json.loads((source.folder / f"{artifact.path}.metadata").read_bytes())
     spec = f"{record['name']}={record['version']}={record['build']}"
     return shlex.join(["conda", "install", "-c", f"{source.url}/conda", "-c", "conda-forge", spec])

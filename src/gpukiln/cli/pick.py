@@ -57,16 +57,20 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     barred += [(each, f"it is not {wanted.specifier}") for each in present if not _allows(wanted, each)]
     decision = rules.decide([each for each in present if _allows(wanted, each)], host)
     choice, rejected = decision.choice, [*decision.rejected, *barred]
-    command = source.install_line(choice, host, sorted(wanted.extras)) if choice else None
+    install = source.install(choice, host, sorted(wanted.extras)) if choice else None
+    command = install.command if install else None
     if command and not by_version:
         command = f"{shlex.quote(str(interpreter.executable))} -m {command}"
 
     if not (args.quiet and choice):
         _explain(host, choice, rejected, terminal.note if args.quiet else terminal.say)
+    for caveat in install.caveats if install else ():
+        terminal.warn(caveat)
     if command:
         terminal.say(command)
     else:
         fix = "see each wheel's reason above; a newer driver or another Python may mend it"
+        fix += ", or --torch none if that PyTorch is not the one to keep to" if host.torch else ""
         terminal.error(KilnError(f"no wheel of {wanted.name} fits this machine", fix))
     losers = [{"path": source.locate(each), "reason": reason} for each, reason in rejected]
     terminal.document({"choice": source.locate(choice) if choice else None, "command": command, "rejected": losers})
@@ -96,8 +100,9 @@ def _with_torch(host: rules.Host, described: str | None, interpreter: python.Int
         return host
     version, _, build = described.partition("+")
     release = ".".join(version.split(".")[:2])
-    if not build and release in facts.TORCHES:
-        build = f"cu{facts.TORCHES[release].pypi}"
+    if not build and release not in facts.TORCHES:
+        raise UsageError(f"the CUDA of PyTorch {release} is not known", f"name its build, as in {release}+cu130")
+    build = build or f"cu{facts.TORCHES[release].pypi}"
     return replace(host, torch=release, torch_cuda=int(build[2:4]) if build.startswith("cu") else None)
 
 

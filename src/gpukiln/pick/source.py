@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,16 +12,22 @@ from urllib.parse import quote, unquote, urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpukiln import manifest
+from gpukiln import facts, manifest
 from gpukiln.errors import NetworkError, UsageError
 from gpukiln.index import metadata
 from gpukiln.manifest import Artifact
 from gpukiln.pick import siblings
-from gpukiln.pick.rules import Host
+from gpukiln.pick.rules import Host, objection
 from gpukiln.provision import download
 from gpukiln.settings import Settings
 
 _INSIDE = re.compile(r"(/simple(/cu\d[^/]*(/[^/]+)?)?|/manifest\.json)?(/index\.html|/)?$")
+
+
+@dataclass(frozen=True)
+class Install:
+    command: str
+    caveats: tuple[str, ...]  # what may go wrong with the wheel's dependencies
 
 
 @dataclass(frozen=True)
@@ -69,20 +75,23 @@ class Source:
         """Whether the file is known to be missing."""
         return self.folder is not None and not (self.folder / artifact.path).is_file()
 
-    def install_line(self, artifact: Artifact, host: Host, extras: Sequence[str] = ()) -> str:
+    def install(self, artifact: Artifact, host: Host, extras: Sequence[str] = ()) -> Install:
         """A pip command that pins the file, and the other members that it needs, by address and hash."""
 
         @cache
         def needs(member: Artifact) -> list[Requirement]:
             return siblings.requirements(self._metadata(member), host.python, extras if member is artifact else ())
 
-        others = [each for each in self.artifacts if each.package != artifact.package and not self.lacks(each)]
-        members = siblings.with_siblings(artifact, others, host.python, needs)
+        others = [each for each in self.artifacts if each.package != artifact.package]
+        members = siblings.with_siblings(
+            artifact, [each for each in others if not self.lacks(each)], host.python, needs
+        )
+        needed = [each for member in members for each in needs(member)]
         names = [artifact.name + (f"[{','.join(extras)}]" if extras else ""), *(each.name for each in members[1:])]
         pins = [f"{name} @ {self._address(at)}#sha256={at.sha256}" for name, at in zip(names, members, strict=True)]
         if not host.torch:
-            pins += siblings.torch_bounds([each for member in members for each in needs(member)], artifact.cuda)
-        return shlex.join(["pip", "install", *pins])
+            pins += siblings.torch_bounds(needed, artifact.cuda)
+        return Install(shlex.join(["pip", "install", *pins]), tuple(_caveats(members, needed, others, host)))
 
     def _address(self, artifact: Artifact) -> str:
         return f"{self.url}/{quote(artifact.path)}"
@@ -91,6 +100,21 @@ class Source:
         if self.folder:
             return metadata.read(self.folder / artifact.path)
         return _download(f"{self._address(artifact)}{metadata.SUFFIX}", self.settings) or b""
+
+
+def _caveats(
+    members: Sequence[Artifact], needed: Sequence[Requirement], others: Sequence[Artifact], host: Host
+) -> Iterator[str]:
+    for member in members[1:]:
+        if reason := objection(member, host):
+            yield f"the wheel needs {member.name}, which does not fit this machine: {reason}"
+    wanted = {canonicalize_name(each.name) for each in needed}
+    ours = {canonicalize_name(each.name) for each in others if each.format == "wheel"}
+    for name in sorted((wanted & ours) - {canonicalize_name(each.name) for each in members}):
+        yield f"no wheel of {name} here goes with this one, so pip will take whatever an index has under that name"
+    if "torch" in wanted and host.torch and not host.torch_cuda:
+        major = facts.major_of(members[0].cuda)
+        yield f"the wheel needs PyTorch, and the installed one has no CUDA: install one for CUDA {major}"
 
 
 def _names(artifact: Artifact) -> tuple[str, str]:
