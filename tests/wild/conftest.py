@@ -35,7 +35,7 @@ class Built:
 
     def __post_init__(self):
         self.dist = self.matrix.with_name(f"dist-{self.matrix.stem}")
-        self.cells = {cell["id"]: cell for cell in self.gpukiln("build", "--out", self.dist)["cells"]}
+        self.cells = {cell["id"]: cell for cell in self.gpukiln("build", "--out", self.dist, "--jobs=1")["cells"]}
 
     def gpukiln(self, command, *arguments):
         env = os.environ | {"GPUKILN_CACHE": str(self.matrix.parents[1] / "cache")}
@@ -71,7 +71,7 @@ class Built:
 
     def tested(self):
         """The CPU runs in clean environments, as (file, status, reason)."""
-        runs = self.gpukiln("test", "--from", self.dist, "--gpu", "off")["runs"]
+        runs = self.gpukiln("test", "--from", self.dist, "--gpu=off", "--jobs=1")["runs"]
         return [(run["path"], run["status"], run["reason"]) for run in runs if run["device"] == "cpu"]
 
 
