@@ -149,6 +149,15 @@ def test_what_the_host_lacks_is_not_the_artifacts_fault(box, make):
 
 
 @pytest.mark.parametrize(
+    ("requires", "more", "status"),
+    [(("absent",), "", "not run"), (("absent",), "def test_sum(): assert 1 == 2", "failed"), ((), "", "failed")],
+)
+def test_nor_is_a_library_that_is_missed_only_when_a_test_loads_it(box, make, requires, more, status):
+    make(f"import ctypes\ndef test_load(): ctypes.CDLL('libabsent.so')\n{more}", requires=requires)
+    assert (run(box).status, recorded()[0].status) == (1, status)
+
+
+@pytest.mark.parametrize(
     ("form", "library"),
     [("wheel", "Path(demo.__file__).parents[1] / 'nvidia/cu13/lib'"), ("conda", "Path(sys.prefix, 'lib')")],
 )

@@ -29,14 +29,15 @@ class Cases:
     def passed(self) -> int:
         return len(self.every) - len(self.failed) - len(self.skipped)
 
+    def errors(self) -> list[str]:
+        """What each failed case raised."""
+        return [_message(fault) for fault in map(_fault, self.every) if fault is not None]
+
     def first_complaint(self) -> str:
         """The first failure, or else the first skip, on one line."""
         case = (self.failed or self.skipped)[0]
         said = next(child for child in case if child.tag in ("failure", "error", "skipped"))
-        message = said.get("message", "")
-        if message.startswith("collection"):  # the cause is then at the end of the text
-            message = (said.text or message).strip().splitlines()[-1].removeprefix("E").strip()
-        return f"{case.get('name')}: {message.partition(chr(10))[0][:200]}"
+        return f"{case.get('name')}: {_message(said).partition(chr(10))[0][:200]}"
 
 
 def read(file: Path) -> Cases | None:
@@ -75,6 +76,13 @@ def render(name: str, run: TestRun, cases: Cases) -> bytes:
 
 def _fault(case: Element) -> Element | None:
     return next((child for child in case if child.tag in ("failure", "error")), None)
+
+
+def _message(said: Element) -> str:
+    message = said.get("message", "")
+    if message.startswith("collection"):  # the cause is then at the end of the text
+        return (said.text or message).strip().splitlines()[-1].removeprefix("E").strip()
+    return message
 
 
 def _text(text: str) -> str:

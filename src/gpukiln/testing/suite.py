@@ -76,8 +76,11 @@ class Trial:
             return None
         last = result.output.strip().rpartition("\n")[2]
         cause = last if result.returncode > 0 and last else _ending(result.returncode)
-        excused = self.environment.lacks and any(sign in cause for sign in _ABSENT)
-        return Verdict("not run" if excused else "failed", f"the import failed: {cause}")
+        return Verdict("not run" if self._hosts_fault(cause) else "failed", f"the import failed: {cause}")
+
+    def _hosts_fault(self, error: str) -> bool:
+        """Whether something was not found, in a borrowed environment that is known to lack a requirement."""
+        return bool(self.environment.lacks) and any(sign in error for sign in _ABSENT)
 
     def _run_tests(self, env: Mapping[str, str]) -> Verdict:
         artifact, folder = self.job.artifact, self.scratch / "suite"
@@ -101,6 +104,8 @@ class Trial:
         return Verdict("failed", f"the tests ended with no report: {_ending(status)}")
 
     def _judge(self, status: int, cases: junit.Cases) -> Verdict:
+        if cases.failed and all(map(self._hosts_fault, cases.errors())):  # a package may load its libraries late
+            return Verdict("not run", cases.first_complaint())
         if cases.failed:
             return Verdict("failed", cases.first_complaint(), cases)
         if status not in (0, _NOTHING_COLLECTED):
