@@ -58,6 +58,8 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
     if prefixes:
         for name, folder in {"CPATH": "include", "LIBRARY_PATH": "lib", "PKG_CONFIG_PATH": "lib/pkgconfig"}.items():
             env[name] = ":".join(f"{prefix}/{folder}" for prefix in prefixes)
+    if cell.torch:  # conda-forge's cpp_extension does not look in CUDA_HOME for headers
+        env["CPATH"] = ":".join(f"{prefix}/include" for prefix in (*prefixes, inside.CUDA_HOME))
     loadable = [f"{inside.RUN}/{_LIBRARIES}"]
     if not cell.torch:  # for a build that imports another member; PyTorch must load its own copies of these
         loadable += [f"{inside.CUDA_HOME}/lib64", *[f"{inside.NCCL}/lib"] * (cell.nccl == "shared")]
