@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpukiln.provision import conda, envs
 from gpukiln.reporting import Reporter, size
@@ -54,7 +55,9 @@ class Cost:
     def run(self, *command: object, cwd: Path | None = None) -> str:
         """Run a program, add what it took, and return its standard output."""
         start = time.perf_counter()
-        with subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=cwd) as child:
+        words = list(map(str, command))
+        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=cwd) as child:
+            assert child.stdout
             output = child.stdout.read().decode(errors="replace")
             usage = os.wait4(child.pid, 0)[2]
         self.wall += time.perf_counter() - start
@@ -105,7 +108,7 @@ def has_code(library: Path, target: str, tools: Path) -> bool:
     return not contents or any(re.search(rb"\.text\.|\.entry|\.func", content) for content in contents)
 
 
-def differences(result: dict, folder: Path, settings: Settings, cost: Cost) -> Iterator[str]:
+def differences(result: dict[str, Any], folder: Path, settings: Settings, cost: Cost) -> Iterator[str]:
     """Compare library by library. cuobjdump's lists have no f, so 100f counts as 100 here."""
     ours = {library["file"]: library for library in result["libraries"]}
     for library in sorted(each for each in folder.rglob("*.so*") if each.is_file() and not each.is_symlink()):

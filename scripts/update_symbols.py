@@ -18,7 +18,7 @@ import tempfile
 import urllib.request
 import zipfile
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 from urllib.parse import urldefrag, urljoin
 
 from uv import find_uv_bin
@@ -50,7 +50,8 @@ class Remote(io.RawIOBase):
                 raise io.UnsupportedOperation("the server ignores ranges")
             return response.read(), int(response.headers["Content-Range"].rpartition("/")[2])
 
-    def readinto(self, buffer: memoryview) -> int:
+    def readinto(self, target: Any) -> int:
+        buffer = memoryview(target)
         data = self.fetch(self.at, min(len(buffer), self.size - self.at))[0] if self.at < self.size else b""
         buffer[: len(data)] = data
         self.at += len(data)
@@ -69,7 +70,8 @@ class Remote(io.RawIOBase):
 
 def index_url(settings: Settings) -> str:
     command = [find_uv_bin(), "pip", "compile", "-", "--python", sys.executable, "--emit-index-url"]
-    return re.findall(r"^--index-url (\S+)", process.run(command, env=pypi.uv_env(settings)).stdout, re.MULTILINE)[0]
+    said = process.run(command, env=pypi.uv_env(settings)).stdout
+    return str(re.findall(r"^--index-url (\S+)", said, re.MULTILINE)[0])
 
 
 def releases(index: str, library: facts.Library, settings: Settings) -> dict[str, str]:
@@ -133,7 +135,8 @@ def wheel_exports(url: str, library: facts.Library) -> set[str]:
 
 def additions(urls: dict[str, str], library: facts.Library) -> dict[str, list[str]]:
     """What each release has that the one before lacks. The first is the floor, so it needs no list."""
-    table, before = {}, None
+    table: dict[str, list[str]] = {}
+    before = None
     for version, url in urls.items():
         symbols = wheel_exports(url, library)
         table[version] = [] if before is None else sorted(symbols - before)

@@ -7,7 +7,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpukiln import facts, process
@@ -63,8 +63,9 @@ def remove(path: Path) -> None:
     if path.exists():
         for folder, names, _ in os.walk(path):
             for each in (Path(folder), *(Path(folder, name) for name in names)):
-                if not each.is_symlink() and os.access(each.parent, os.W_OK):
-                    each.chmod(stat.S_IRWXU)
+                with suppress(OSError):
+                    if not each.is_symlink():
+                        each.chmod(stat.S_IRWXU)
         shutil.rmtree(path, ignore_errors=True)
 
 

@@ -16,6 +16,7 @@ from gpukiln.matrix import load
 
 __all__ = ["register"]
 
+_CLEAN_UP_SECONDS = 120  # after Ctrl-C; nox would kill the command in half a second, and leave its containers
 _READ_THE_MATRIX = ("plan", "lock", "render", "build", "test", "ci")
 _OTHERS = ("audit", "pick", "doctor", "merge", "publish", "report", "cache")
 
@@ -37,7 +38,15 @@ def register(matrix: str | Path = "matrix.yaml") -> None:
 
 def _add(name: str, summary: str, arguments: list[str]) -> None:
     def run(session: nox.Session) -> None:
-        session.run(sys.executable, "-m", "gpukiln", *arguments, *session.posargs, log=False)
+        session.run(
+            sys.executable,
+            "-m",
+            "gpukiln",
+            *arguments,
+            *session.posargs,
+            log=False,
+            interrupt_timeout=_CLEAN_UP_SECONDS,
+        )
 
     run.__doc__ = summary
     nox.session(name=name, python=False, default=False)(run)

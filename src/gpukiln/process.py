@@ -103,6 +103,26 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
     child.wait()
 
 
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Treat a termination or a closed terminal like Ctrl-C, and let no second signal cut the clean-up short."""
+    kinds = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    before = {kind: handler for kind in kinds if (handler := signal.getsignal(kind)) != signal.SIG_IGN}
+
+    def interrupt(*_: object) -> None:
+        for kind in before:
+            signal.signal(kind, lambda *_: None)
+        raise KeyboardInterrupt
+
+    try:
+        for kind in before:
+            signal.signal(kind, interrupt)
+        yield
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, handler)
+
+
 def raise_if_cancelled() -> None:
     """Let a worker thread notice Ctrl-C. The main thread is exempt, so that it can clean up."""
     if _cancelled.is_set() and threading.current_thread() is not threading.main_thread():

@@ -52,7 +52,10 @@ class Settings:
 
 
 def _folder(text: str) -> Path:
-    return Path(text).expanduser().resolve()
+    try:
+        return Path(text).expanduser().resolve()
+    except RuntimeError:
+        raise UsageError(f"{text} is not a folder that can be found", "check GPUKILN_HOME and GPUKILN_CACHE") from None
 
 
 def _default_home() -> Path:

@@ -64,6 +64,15 @@ def test_a_compiler_error_is_shown_and_the_other_cells_go_on(built):
     assert 'csrc/two.cu(4): error: identifier "undeclared_name" is undefined' in run.err
     assert "log: dist/logs/other-cu129-py312.log" in run.err
     assert "Retry: gpukiln build --only other-cu129-py312" in run.err
+    built.matrix()
+    built.build()
+    assert [cell.status for cell in manifest.read(built.dist).cells] == ["cached"]  # the failure goes with its package
+
+
+def test_two_packages_that_are_one_project_are_refused(built):
+    built.matrix(packages={"twin": {"path": "tiny"}})
+    run = built.run("build")
+    assert (run.status, "would both write the files of tiny" in run.err) == (2, True)
 
 
 def test_a_header_that_the_sdist_lacks_fails_here_and_the_old_wheel_goes(built):
@@ -94,11 +103,12 @@ def test_with_no_working_engine_it_says_why_and_what_to_do(built, tmp_path):
     assert "start Docker or Podman" in run.cell["fix"]
 
 
-def test_ctrl_c_leaves_no_process_container_or_half_written_file(built, settings, tmp_path):
+def test_ctrl_c_under_nox_leaves_no_process_container_or_half_written_file(built, settings, tmp_path):
     mark = f"mark-{files.digest(tmp_path)[:12]}"
     built.edit("tiny/setup.py", "import glob", f"{STALL}import glob")
     built.matrix({"pass_env": ["MARK"]})
-    child = built.start("build", MARK=mark)
+    built.write("noxfile.py", "from gpukiln.nox import register\n\nregister()\n")
+    child = built.start("-s", "build-cuda12", "--", program="nox", MARK=mark)
     wait_for(in_log(built, "tiny-cu129-py312", "STALLED"), child)
     (folder,) = {
         path.parents[1]

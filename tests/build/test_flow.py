@@ -194,3 +194,15 @@ def test_a_build_sees_the_contracts_variables_and_only_those_that_the_matrix_nam
     assert int(seen["MAX_JOBS"]) >= 1
     assert not {"LEAK", "CFLAGS", "https_proxy", "NCCL_HOME", "USE_STATIC_NCCL"} & seen.keys()
     assert "s3cret" not in (built.dist / "logs/tiny-cu129-py312.log").read_text()
+
+
+def test_dist_keeps_no_format_or_cell_that_the_sources_or_the_matrix_have_left_behind(flow, tmp_path):
+    project = flow[0].copy(tmp_path)
+    project.build()
+    project.edit("tiny/tiny/__init__.py", "def main", "def other")
+    project.matrix(sm=[80, "90+ptx"], formats=["wheel", "conda"])
+    project.build("--format", "wheel")
+    found = manifest.read(project.dist)
+    assert [(each.cell, each.format) for each in found.artifacts] == [("tiny-cu129-py312", "wheel")]
+    assert [each.id for each in found.cells] == ["tiny-cu129-py312"]
+    assert not list(project.dist.rglob("*.conda"))

@@ -92,3 +92,13 @@ def test_a_changed_lock(built, settings):
     lock.wheels[want] = pypi.resolve(["build", "setuptools==80.9.0"], "3.12", settings)
     lock_file.write(path, lock)
     assert b"setuptools (80.9.0)" in member(*built.build().artifacts(".whl"), "/WHEEL")
+
+
+def test_a_header_that_is_only_asked_for_with_has_include(built):
+    built.edit(
+        "tiny/csrc/two.cu", "#ifndef TWO", '#if __has_include("opt.h")\n#define TWO 0x62626207\n#endif\n#ifndef TWO'
+    )
+    built.write("tiny/include/extra/opt.h", "")
+    assert built.build().holds(0x62626201)
+    built.matrix({"env": {"FLAGS": "-Iinclude/extra"}})
+    assert built.build().holds(0x62626207)

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from gpukiln import matrix
-from gpukiln.build import Options, build
+from gpukiln import inside, matrix
+from gpukiln.build import Options, build, probe
 from gpukiln.reporting import Reporter
 from gpukiln.sm import Sm, Targets
 
@@ -16,13 +16,30 @@ class Warnings(Reporter):
         self.seen.append(text)
 
 
-def test_a_ptx_only_target_that_sccache_cannot_serve_is_built_without_it_and_said(built, settings):
-    loaded = matrix.load(built.root / "matrix.yaml")
-    cell = dataclasses.replace(loaded.cells[0], targets=Targets((Sm(80),), (Sm(90),)))
-    changed, reporter = dataclasses.replace(loaded, cells=(cell,)), Warnings()
-    own = dataclasses.replace(settings, cache=built.cache)
-    (result,) = build(changed, changed, Options(built.dist), own, reporter, lambda _: None)
+def build_for(targets, project, settings):
+    loaded = matrix.load(project.root / "matrix.yaml")
+    changed = dataclasses.replace(loaded, cells=(dataclasses.replace(loaded.cells[0], targets=targets),))
+    own, reporter = dataclasses.replace(settings, cache=project.cache), Warnings()
+    (result,) = build(changed, changed, Options(project.dist), own, reporter, lambda _: None)
     assert result.run.status == "built", result.run.message
-    assert (result.artifacts[0].audit.sass, result.artifacts[0].audit.ptx) == (("80",), ("90",))
-    assert reporter.seen == ["sccache cannot serve CUDA 12.9 with SM 80-real;90-virtual: compiling without it"]
-    assert (result.counts["uncached"], result.counts.get("compiled", 0)) == (2, 0)
+    return result, reporter.seen
+
+
+def test_a_ptx_only_target_is_served(built, settings):
+    result, warnings = build_for(Targets((Sm(90),), (Sm(80),)), built, settings)
+    assert (result.artifacts[0].audit.sass, result.artifacts[0].audit.ptx, warnings) == (("90",), ("80",), [])
+
+
+def test_a_cache_that_misses_a_device_only_edit_is_left_out_and_the_bytes_stay_steady(
+    built, settings, monkeypatch, tmp_path
+):
+    # In place of sccache, a cache that looks at the source alone and not at its headers.
+    stale = 'stale() { k=$(md5sum <probe.cu | cut -c-8); [ -e $k ] || { "$@"; cp $version.o $k; }; cp $k $version.o; }'
+    monkeypatch.setattr(probe, "_SCRIPT", stale + probe._SCRIPT.replace(f"{inside.BASE}/bin/sccache", "stale"))
+    hashes = set()
+    for name in ("first", "second"):
+        result, warnings = build_for(Targets((Sm(90),)), built.copy(tmp_path / name, cache=False), settings)
+        assert warnings == ["sccache cannot serve CUDA 12.9 with SM 90-real: compiling without it"]
+        assert result.counts["uncached"] == 2
+        hashes.add(result.artifacts[0].sha256)
+    assert len(hashes) == 1

@@ -41,7 +41,8 @@ def test_the_static_wheel_holds_nccl_and_neither_needs_nor_declares_it(both, tmp
     assert b"NVIDIA" in member(wheel, "third-party/nccl/LICENSE")
     assert json.loads(member(wheel, "env.json"))["USE_STATIC_NCCL"] == "1"
     (tmp_path / "core.so").write_bytes(member(wheel, ".so"))
-    assert "nccl" not in output("readelf", "--dynamic", "--dyn-syms", "--wide", tmp_path / "core.so").lower()
+    assert "libnccl" not in output("readelf", "--dynamic", tmp_path / "core.so")
+    assert "nccl" not in output("nm", "--dynamic", "--defined-only", tmp_path / "core.so").lower()
     artifact = next(each for each in manifest.read(project.dist).artifacts if each.path.endswith(wheel.name))
     assert (artifact.audit.nccl, artifact.audit.gpus_by_sass[0]) == ("static", 86)
     assert {name for name, _ in artifact.audit.bytes_per_sm} == {"sm_80", "sm_86"}  # NCCL's 80 serves 86

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -33,7 +34,8 @@ class Build(build_ext):
                 json.dump(dict(os.environ), file)
 
 libraries = ["cudart", *os.environ.get("LIBRARIES", "").split()]
-setup(ext_modules=[Extension("tiny._core", ["csrc/module.c"], libraries=libraries)], cmdclass={"build_ext": Build})
+core = Extension("tiny._core", ["csrc/module.c"], ["/usr/local/cuda/include"], libraries=libraries)
+setup(ext_modules=[core], cmdclass={"build_ext": Build})
 """
 
 FILES = {
@@ -158,10 +160,12 @@ class Project:
         outer = {name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "AWS_"))}
         return {**outer, "CI": "", "GPUKILN_CACHE": str(self.cache), **self.env, **more}
 
-    def start(self, *arguments, **env):
-        command = [sys.executable, "-m", "gpukiln", *map(str, arguments), "--json"]
+    def start(self, *arguments, program="gpukiln", **env):
+        command = [sys.executable, "-m", program, *map(str, arguments), "--json"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.root, env=self.environ(**env), start_new_session=True, **pipes)
+        # A shell's background job ignores Ctrl-C, and would hand that down.
+        own_group = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+        return subprocess.Popen(command, cwd=self.root, env=self.environ(**env), **own_group, **pipes)
 
     def run(self, *arguments, **env):
         return finish(self.start(*arguments, **env))

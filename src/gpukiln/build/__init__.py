@@ -1,5 +1,6 @@
 """The main job: from a matrix to audited wheels and conda packages in dist/."""
 
+import dataclasses
 import platform
 import sys
 from collections import Counter
@@ -38,17 +39,21 @@ def build(
         on_result(result)
 
     jobs = planner.jobs(selected.cells)
-    unchanged = list(filter(None, (_unchanged(job, dist) for job in jobs)))
-    for result in unchanged:
+    unchanged = [(job, result) for job in jobs if (result := _unchanged(job, dist))]
+    for _, result in unchanged:
         finished(result)
     try:
-        if pending := [job.cell for job in jobs if job.cell.id not in results]:
+        if pending := [
+            dataclasses.replace(job.cell, formats=job.formats) for job in jobs if job.cell.id not in results
+        ]:
             from gpukiln.build import runner  # most of the tool, which a run with nothing to do need not load
 
             runner.run(pending, planner, dist, options.jobs, reporter, finished)
     finally:
-        dist.finish(whole, [result.run for result in unchanged])
-    counts = sum((Counter({**each.counts, f"cells_{each.run.status}": 1}) for each in results.values()), Counter[str]())
+        dist.finish(whole, [(job, result.run) for job, result in unchanged])
+    counts = Counter(f"cells_{each.run.status}" for each in results.values())
+    for each in results.values():
+        counts.update(each.counts)
     usage.add_counts(shared.local_folder(settings), counts)
     return [results[job.cell.id] for job in jobs]
 
@@ -61,7 +66,7 @@ def check_platform() -> None:
 
 
 def _unchanged(job: Job, dist: Dist) -> Result | None:
-    artifacts = [dist.current(job.fingerprints[each]) for each in job.cell.formats]
+    artifacts = [dist.current(job.fingerprints[each]) for each in job.formats]
     if not all(artifacts):
         return None
     log = f"logs/{job.cell.id}.log"

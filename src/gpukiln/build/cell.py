@@ -6,8 +6,8 @@ import shutil
 import time
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from gpukiln import facts, files
@@ -29,13 +29,13 @@ _MOST_FINDINGS_SHOWN = 5
 class CellBuild:
     """Makes a cell's artifacts and puts them in the store. `stages` and `counts` tell how it went, even on failure."""
 
-    def __init__(self, job: Job, workshop: Workshop, store: Store, log: Path, members: Collection[str]) -> None:
+    def __init__(self, job: Job, workshop: Workshop, store: Store, log: Path) -> None:
         self.job, self.cell, self.workshop, self.store, self.log = job, job.cell, workshop, store, log
-        self.members = members
         self.stages: list[tuple[str, float]] = []
         self.counts: Counter[str] = Counter()
         self._epoch = workshop.matrix.source_date_epoch
         self._left_out: set[str] = set()
+        self._logging = False
 
     def wheel(self, on_compiled: Callable[[], None]) -> Stored:
         job, cell, workshop = self.job, self.cell, self.workshop
@@ -51,7 +51,7 @@ class CellBuild:
             raw = cibuildwheel.build(cell, sandbox, project, self.log)
         on_compiled()
         with self._stage("repair"):
-            static = workshop.static_nccl[cell.cuda].pin if cell.nccl == "static" else None
+            static = found.pin if (found := workshop.static_nccl(cell)) else None
             made = repair.repair(raw, job, sandbox.toolchain, static, workshop.matrix, workshop.settings, self.log)
         report = self._audit(made.path, repair.left_to_others(cell, sandbox.toolchain))
         listed = f"suites/{cell.package.name}-{files.sha256_file(tests)[:16]}.tar.gz" if test.sources else None
@@ -83,21 +83,13 @@ class CellBuild:
         file = wheel.file(wheel.artifact.path)
         with self._stage("conda"):
             sandbox = self._sandbox("conda")
-            rendered = recipe.render(
-                job,
-                _metadata(file),
-                wheel.artifact.audit.min_driver,
-                workshop.matrix,
-                self.members,
-                workshop.settings,
-                workshop.reporter,
-            )
+            rendered = recipe.render(job, _metadata(file), wheel.artifact.audit.min_driver, workshop.planner)
             if compiles_for_conda(cell):
                 workshop.stage(job, sandbox, sandbox.folder / "project", self.log)
             else:
                 (sandbox.folder / "wheelhouse").mkdir()
                 shutil.copyfile(file, sandbox.folder / "wheelhouse" / file.name)
-            with self._compiling(sandbox):
+            with self._compiling(sandbox) if compiles_for_conda(cell) else nullcontext():
                 made = conda_build.build(cell, sandbox, rendered, self._epoch, self.log)
         report = self._audit(made, repair.left_to_others(cell, sandbox.toolchain))
         name, version, _ = made.name.rsplit("-", 2)
@@ -121,14 +113,14 @@ class CellBuild:
             names = ", ".join(member.cell.id for member in self.job.members)
             raise KilnError(f"it is built against {names}, which did not build", "mend that first")
         wheels = [each.file(each.artifact.path) for each in found if each]
-        return self.workshop.sandbox(self.job, purpose, self.store.shared.local / self.job.objects, wheels)
+        return self.workshop.sandbox(self.job, purpose, wheels)
 
     def _audit(self, path: Path, host_libraries: tuple[str, ...]) -> Audit:
         cell = self.cell
         with self._stage("audit"):
             expected = Expectation(cell.targets, cell.nccl, cell.cuda_major, cell.package.waivers, host_libraries)
             report = audit(path, expected)
-            self._note(*(f"{each.severity}: {each.rule}: {each.message}" for each in report.findings))
+            self.note(*(f"{each.severity}: {each.rule}: {each.message}" for each in report.findings))
             if errors := [each for each in report.findings if each.severity == "error"][:_MOST_FINDINGS_SHOWN]:
                 fixes = dict.fromkeys(each.fix for each in errors)
                 raise KilnError("\n".join(f"{each.rule}: {each.message}" for each in errors), "; ".join(fixes))
@@ -137,13 +129,10 @@ class CellBuild:
     @contextmanager
     def _compiling(self, sandbox: Sandbox) -> Iterator[None]:
         """Exchange objects with the shared cache around a build, and count what the compilers did."""
-        compiles = (sandbox.folder / "cell.json").exists()
-        if compiles:
-            self.store.shared.pull_folder(self.job.objects)
+        self.store.shared.pull_folder(self.job.objects)
         yield
-        if compiles:
-            self.store.shared.push_folder(self.job.objects)
-            self._count(sandbox.folder)
+        self.store.shared.push_folder(self.job.objects)
+        self._count(sandbox.folder)
 
     def _count(self, folder: Path) -> None:
         events, stats = folder / "compiles", folder / "sccache.json"
@@ -153,13 +142,13 @@ class CellBuild:
             numbers = json.loads(stats.read_bytes())["stats"]
             counts["device_hits"] = numbers["cache_hits"]["counts"].get("PTX", 0)
             counts["device_compiles"] = numbers["cache_misses"]["counts"].get("PTX", 0)
-        self._note(*lines, f"{counts['device_compiles']} device compiles, {counts['device_hits']} from sccache")
+        self.note(*lines, f"{counts['device_compiles']} device compiles, {counts['device_hits']} from sccache")
         self.counts += counts
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         self.workshop.reporter.progress(self.cell.id, name)
-        self._note(name)
+        self.note(name)
         start = time.monotonic()
         try:
             yield
@@ -168,7 +157,11 @@ class CellBuild:
         finally:
             self.stages.append((name, round(time.monotonic() - start, 2)))
 
-    def _note(self, *lines: str) -> None:
+    def note(self, *lines: str) -> None:
+        """Add to the log, which the first note starts afresh."""
+        if not self._logging:
+            files.write(self.log, f"== {self.cell.id}, fingerprint {self.job.fingerprints['wheel']}\n")
+            self._logging = True
         with self.log.open("a", encoding="utf-8") as file:
             file.writelines(f"== {line}\n" for line in lines)
 

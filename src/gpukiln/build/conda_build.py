@@ -14,6 +14,7 @@ import zstandard
 from gpukiln import files, inside
 from gpukiln.build import recipe
 from gpukiln.build.sandbox import Sandbox
+from gpukiln.errors import KilnError
 from gpukiln.lock.wants import compiles_for_conda
 from gpukiln.model import Cell
 from gpukiln.sources import archive
@@ -28,16 +29,23 @@ utils.PopenWrapper = functools.partial(utils.PopenWrapper, time_int=0.1)
 sys.exit(execute())
 """
 _OPTIONS = [
-    *(
-        "--no-test",
-        "--no-activate",
-        "--no-anaconda-upload",
-        "--no-build-id",
-        "--no-locking",
-        "--override-channels",
-        f"--channel={inside.RUN}/channel",
-    ),
-    *("--package-format=conda", "--zstd-compression-level=1", "--croot=/tmp/conda-build"),
+    "--no-test",
+    "--no-activate",
+    "--no-anaconda-upload",
+    "--no-build-id",
+    "--no-locking",
+    "--override-channels",
+    f"--channel={inside.RUN}/channel",
+    f"--output-folder={inside.RUN}/channel",
+    "--package-format=conda",
+    "--zstd-compression-level=1",
+    "--croot=/tmp/conda-build",
+]
+_VARIABLES = [
+    f"PATH={inside.CONDA_BUILD}/bin:{inside.BASE}/bin",
+    "HOME=/tmp",
+    "PYTHONUTF8=1",
+    "PYTHONHASHSEED=0",  # it writes sets into the package
 ]
 
 
@@ -45,12 +53,12 @@ def build(cell: Cell, sandbox: Sandbox, rendered: Mapping[str, str], epoch: int,
     """Build the recipe in the container, where paths are fixed and no .condarc applies. Its sources are in place."""
     for name, text in rendered.items():
         files.write(sandbox.folder / "recipe" / name, text)
-    variables = [f"PATH={inside.CONDA_BUILD}/bin:{inside.BASE}/bin", "HOME=/tmp", "PYTHONUTF8=1"]
+    variables = list(_VARIABLES)
     if compiles_for_conda(cell):
         files.write(sandbox.folder / "environment", recipe.exports({**sandbox.env, **sandbox.secret_env}))
         variables.append(f"GPUKILN_ENVIRONMENT={inside.RUN}/environment")
     command = [f"{inside.BASE}/bin/env", "-i", *variables, "python", "-c", _LAUNCH, "recipe", *_OPTIONS]
-    sandbox.run([*command, f"--output-folder={inside.RUN}/channel"], log)
+    sandbox.run(command, log)
     made = next(sandbox.folder.glob("channel/*/*.conda"))
     repack(made, sandbox.folder / made.name, epoch)
     return sandbox.folder / made.name
@@ -59,14 +67,10 @@ def build(cell: Cell, sandbox: Sandbox, rendered: Mapping[str, str], epoch: int,
 def repack(source: Path, target: Path, epoch: int) -> None:
     """conda-build ignores SOURCE_DATE_EPOCH: it puts the time in index.json, the saved recipe and both archives."""
     with zipfile.ZipFile(source) as package:
-        outer = sorted(archive.zip_entries(package), key=lambda entry: ("m", "p", "i").index(entry.name[0]))
-        fixed = [
-            archive.Entry(entry.name, False, partial(_repack_tar, entry, epoch))
-            if entry.name.endswith(".zst")
-            else entry
-            for entry in outer
-        ]
-        archive.write_zip(fixed, target, epoch, compress=False)
+        members = {entry.name: entry for entry in archive.zip_entries(package)}
+        tars = [members[f"{part}-{source.stem}.tar.zst"] for part in ("pkg", "info")]
+        fixed = [archive.Entry(entry.name, False, partial(_repack_tar, entry, epoch)) for entry in tars]
+        archive.write_zip([members["metadata.json"], *fixed], target, epoch, compress=False)
 
 
 def _repack_tar(compressed: archive.Entry, epoch: int) -> bytes:
@@ -79,8 +83,9 @@ def _repack_tar(compressed: archive.Entry, epoch: int) -> bytes:
 def _timeless(compressed: bytes, epoch: int) -> Iterator[archive.Entry]:
     with tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(compressed), mode="r|") as tar:
         for info in tar:
-            file = tar.extractfile(info) if info.isfile() else None
-            if not file:
+            if info.issym() or info.islnk():
+                raise KilnError(f"the recipe installs the link {info.name}", "have it copy the file instead")
+            if not (file := tar.extractfile(info)):
                 continue
             data = file.read()
             if info.name == "info/index.json":

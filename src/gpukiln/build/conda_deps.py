@@ -7,11 +7,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpukiln import facts
-from gpukiln.errors import KilnError, NetworkError
+from gpukiln.errors import KilnError
 from gpukiln.lock.wants import compiles_for_conda
 from gpukiln.model import Cell
 from gpukiln.provision import conda, envs
-from gpukiln.reporting import Reporter
 from gpukiln.settings import Settings
 
 
@@ -23,25 +22,21 @@ def guessed_names(cell: Cell, requirements: Iterable[Requirement]) -> dict[str, 
 
 
 def checked_names(
-    cell: Cell, requirements: Iterable[Requirement], members: Collection[str], settings: Settings, reporter: Reporter
+    cell: Cell, requirements: Iterable[Requirement], members: Collection[str], settings: Settings
 ) -> dict[str, str]:
-    """The same, with each guess looked up in conda-forge."""
+    """The same, with each guess looked up in conda-forge, which spells some names with underscores."""
     every = guessed_names(cell, requirements)
-    guesses = {name: guess for name, guess in every.items() if name not in (*members, *_given(cell))}
-    try:
-        absent = conda.missing(list(guesses.values()), settings)
-        guesses |= {name: name.replace("-", "_") for name, guess in guesses.items() if guess in absent}
-        absent = conda.missing(list(guesses.values()), settings)
-    except NetworkError:
-        reporter.warn(f"{cell.id}: cannot reach conda-forge to check {', '.join(guesses.values())}")
-        absent = []
-    if unknown := [name for name, guess in guesses.items() if guess in absent]:
+    guesses = {
+        name: (guess, name.replace("-", "_")) for name, guess in every.items() if name not in (*members, *_given(cell))
+    }
+    found = dict(zip(guesses, conda.first_known(list(guesses.values()), settings), strict=True))
+    if unknown := [name for name, spelling in found.items() if not spelling]:
         raise KilnError(
             f"conda-forge has no package for the dependency {', '.join(unknown)}",
             f'under {cell.package.name}, give its conda name, or "" to leave it out:  '
             f"conda: {{names: {{{unknown[0]}: NAME}}}}",
         )
-    return every | guesses
+    return every | found
 
 
 def _given(cell: Cell) -> dict[str, str]:
@@ -54,7 +49,10 @@ def specs(cell: Cell, requirements: Iterable[Requirement], conda_names: Mapping[
         if _applies(each, cell) and (name := conda_names.get(canonicalize_name(each.name))):
             clauses = (str(clause).replace("===", "==").partition("+")[0] for clause in each.specifier)
             versions = sorted(text.removeprefix("==") if text.endswith(".*") else text for text in clauses)
-            found.append(f"{name} {','.join(versions)}".strip())
+            always = all(
+                _holds(each, cell, python) for python in cell.pythons
+            )  # else its bounds may clash with another's
+            found.append(f"{name} {','.join(versions)}".strip() if always else name)
     return found
 
 
@@ -95,11 +93,13 @@ def _oldest_cuda(cell: Cell, min_driver: str | None) -> str:
 
 
 def _applies(requirement: Requirement, cell: Cell) -> bool:
-    """Whether it holds on Linux, with no extra, for any Python that the cell serves."""
+    return any(_holds(requirement, cell, python) for python in cell.pythons)
+
+
+def _holds(requirement: Requirement, cell: Cell, python: str) -> bool:
+    """Whether it is required on Linux, with no extra, for this Python."""
+    version = python.removesuffix("t")
     linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
-    linux["platform_machine"] = facts.PLATFORMS[cell.platform].arch
-    versions = [python.removesuffix("t") for python in cell.pythons]
-    return not requirement.marker or any(
-        requirement.marker.evaluate({**linux, "python_version": each, "python_full_version": f"{each}.0"})
-        for each in versions
-    )
+    linux |= {"platform_machine": facts.PLATFORMS[cell.platform].arch}
+    linux |= {"python_version": version, "python_full_version": f"{version}.0"}
+    return not requirement.marker or requirement.marker.evaluate(linux)

@@ -45,6 +45,8 @@ def survey(tree: Path, toolchain: Toolchain, static_nccl: NcclPin | None, bundle
         for prefix in toolchain.folders.values()
     ]
     licences = {f"{name}/{path.name}": path for name, folder in folders for path in folder.rglob("*") if path.is_file()}
+    if "libstdcxx-devel" in linked:  # its package has no licence folder of its own
+        licences |= {f"libstdc++/{path.name}": path for path in cuda.glob("share/licenses/libstdc++/*")}
     if static_nccl:
         home = toolchain.folders["nccl"]
         version = nccl_static.version(home)

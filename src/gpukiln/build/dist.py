@@ -2,20 +2,21 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from gpukiln import files, index, manifest
+from gpukiln.build.jobs import Job
 from gpukiln.cache.store import Stored, listed_files
 from gpukiln.manifest import Artifact, CellRun, Manifest
-from gpukiln.model import Matrix
+from gpukiln.model import Cell, Matrix
 from gpukiln.settings import Settings
 
 
 class Dist:
     def __init__(self, folder: Path, settings: Settings) -> None:
-        self.folder = folder
+        self.folder, self._home = folder, settings.home
         self._stamps_file = settings.home / "stamps" / files.digest(folder)[:32]
         self._stamps: dict[str, str] = {}
         with suppress(OSError, ValueError):
@@ -30,12 +31,15 @@ class Dist:
         artifact = self._at_start.get(fingerprint)
         return artifact if artifact and self._is_whole(artifact) else None
 
-    def record(self, run: CellRun, placed: Sequence[Stored], outdated: Callable[[Artifact], bool]) -> None:
-        """Add a cell's artifacts and its result, and drop those that `outdated` picks."""
+    def lock_file(self, cell: Cell) -> Path:
+        return self._home / "locks" / files.digest(self.folder, cell.id)[:32]
+
+    def record(self, job: Job, run: CellRun, placed: Sequence[Stored]) -> None:
+        """Add a cell's result and its artifacts, and drop those of its older ones that no longer fit its sources."""
         new = [each.artifact for each in placed]
         paths = {each.path for each in new}
         with manifest.editing(self.folder) as old:
-            kept = tuple(each for each in old.artifacts if each.path not in paths and not outdated(each))
+            kept = tuple(each for each in old.artifacts if each.path not in paths and not _is_stale(each, job))
             cells = (*(each for each in old.cells if each.id != run.id), run)
             if len(kept) < len(old.artifacts):
                 self._publish(old, Manifest(kept, old.cells))
@@ -48,14 +52,15 @@ class Dist:
         for artifact in new:
             self._is_whole(artifact)  # stamps it for the next run
 
-    def finish(self, matrix: Matrix, unchanged: Sequence[CellRun]) -> None:
-        """Drop the cells that the matrix's packages no longer have, and mend whatever a killed run left half done."""
+    def finish(self, matrix: Matrix, unchanged: Sequence[tuple[Job, CellRun]]) -> None:
+        """Drop what the matrix's packages no longer have, and mend whatever a killed run left half done."""
         ids, packages = {cell.id for cell in matrix.cells}, {cell.package.name for cell in matrix.cells}
         with manifest.editing(self.folder) as old:
-            gone = {each.cell for each in old.artifacts if each.package in packages} - ids
-            cells = {run.id: run for run in old.cells if run.id not in gone}
-            cells |= {run.id: run for run in unchanged if run.id not in cells or cells[run.id].message}
-            kept = tuple(each for each in old.artifacts if each.cell not in gone)
+            ours = (each for each in old.artifacts if each.cell in ids or each.package not in packages)
+            kept = tuple(each for each in ours if not any(_is_stale(each, job) for job, _ in unchanged))
+            known = ids | {each.cell for each in kept}
+            cells = {run.id: run for run in old.cells if run.id in known}
+            cells |= {run.id: run for _, run in unchanged if run.id not in cells or cells[run.id].message}
             self._publish(old, Manifest(kept, tuple(cells.values())))
         files.write(self._stamps_file, json.dumps(self._stamps, sort_keys=True))
 
@@ -79,3 +84,8 @@ class Dist:
         if self._stamps.get(path) != stamp and files.sha256_file(self.folder / path).startswith(sha256):
             self._stamps[path] = stamp
         return self._stamps.get(path) == stamp
+
+
+def _is_stale(artifact: Artifact, job: Job) -> bool:
+    current = {job.fingerprints[each] for each in job.cell.formats}
+    return artifact.cell == job.cell.id and artifact.fingerprint not in current

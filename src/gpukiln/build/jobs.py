@@ -1,15 +1,18 @@
 """A cell with everything that decides its output, and the fingerprints that stand for that."""
 
+import copy
 import dataclasses
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 from gpukiln import __version__, facts, files, lock
 from gpukiln.errors import UsageError
 from gpukiln.lock import Lock
-from gpukiln.lock.wants import Role, Want, wants
+from gpukiln.lock.wants import Role, Want, purposes, wants
 from gpukiln.model import Cell, Format, Matrix, Package
 from gpukiln.provision import sdists
 from gpukiln.settings import Settings
@@ -29,12 +32,16 @@ _TOOL_CODE = (
     "floors.py",
     "sbom.py",
     "sm.py",
+    "model.py",
+    "facts.py",
 )
+_PACKERS = ("auditwheel", "cibuildwheel", "zstandard")  # and so do the versions of these
 
 
 @dataclass(frozen=True)
 class Job:
-    cell: Cell
+    cell: Cell  # with all the formats that the matrix gives it
+    formats: tuple[Format, ...]  # those that this run is to put into dist/
     project: Project
     sources: Snapshot  # with no entries when the package is an sdist
     wants: Mapping[Format, Mapping[Role, Want]]
@@ -56,53 +63,59 @@ class Planner:
     def __init__(self, matrix: Matrix, locked: Lock, out: Path, nightly: int | None, settings: Settings) -> None:
         self.matrix, self.lock, self.nightly, self.settings = matrix, locked, nightly, settings
         self.projects = lock.projects(matrix, locked)
+        _refuse_twins(self.projects)
+        self.recipes = _read_recipes(matrix.root)
         beside = [matrix.root / name for name in ("dist", "rendered", "noxfile.py")]
         self._skip = [out, settings.home, settings.cache, matrix.file, matrix.lock_file, *beside]
+        self._cells = {cell.id: cell for cell in matrix.cells}
         self._snapshots: dict[str, Snapshot] = {}
         self._pins: dict[Want, str] = {}
-        self._jobs: dict[str, Job] = {}
-        folders = files.template_folders("recipes", matrix.root)
-        self._recipes = [
-            (path.name, files.sha256_file(path))
-            for folder in folders
-            for path in sorted(folder.glob("*"))
-            if path.is_file()
-        ]
+
+    def with_lock(self, locked: Lock) -> Self:
+        """A planner for the same sources, as they were first read."""
+        other = copy.copy(self)
+        other.lock = locked
+        return other
 
     def jobs(self, cells: Collection[Cell]) -> list[Job]:
-        """Jobs for `cells` and for the members that they are built against, each after those."""
-        self._jobs = {}
-        chosen = {cell.id: cell for cell in cells}
-        for cell in cells:
-            self._job(cell, chosen, ())
-        return list(self._jobs.values())
+        """Jobs for `cells` and for the wheels of the members that they are built against, each after those."""
+        made: dict[str, Job] = {}
+        asked = {cell.id: cell.formats for cell in cells}
 
-    def _job(self, cell: Cell, chosen: Mapping[str, Cell], waiting: tuple[str, ...]) -> Job:
-        if cell.id in self._jobs:
-            return self._jobs[cell.id]
-        key = cell.package.name
-        if key in waiting:
-            raise UsageError(f"{' needs '.join([*waiting, key])} to build", "break the circle of build requirements")
-        own = self.projects[key]
-        needed = project.members_among(own.build_requires + cell.package.build_requires, self.projects) - {key}
-        partners = [self._partner(cell, name) or _no_partner(cell, name) for name in sorted(needed)]
-        members = tuple(self._job(chosen.get(each.id, each), chosen, (*waiting, key)) for each in partners)
-        purposes: tuple[Format, ...] = ("wheel", "conda") if "conda" in cell.formats else ("wheel",)
+        def visit(cell: Cell, waiting: tuple[str, ...]) -> Job:
+            key = cell.package.name
+            if key in waiting:
+                circle = " needs ".join([*waiting, key])
+                raise UsageError(f"{circle} to build", "break the circle of build requirements")
+            if cell.id not in made:
+                members = tuple(visit(each, (*waiting, key)) for each in self._built_against(cell))
+                made[cell.id] = self._job(cell, asked.get(cell.id, cell.formats[:1]), members)
+            return made[cell.id]
+
+        for cell in cells:
+            visit(self._cells[cell.id], ())
+        return list(made.values())
+
+    def _job(self, cell: Cell, formats: tuple[Format, ...], members: tuple[Job, ...]) -> Job:
+        own, environ = self.projects[cell.package.name], self.settings.environ
         job = Job(
             cell=cell,
+            formats=formats,
             project=own,
             sources=self._snapshot(cell.package),
-            wants={purpose: wants(cell, own, self.projects, purpose) for purpose in purposes},
+            wants={purpose: wants(cell, own, self.projects, purpose) for purpose in purposes(cell)},
             members=members,
             renames=self._renames(cell),
-            passed_env={
-                name: self.settings.environ[name] for name in cell.package.pass_env if name in self.settings.environ
-            },
+            passed_env={name: environ[name] for name in cell.package.pass_env if name in environ},
             fingerprints={},
             nightly=self.nightly,
         )
-        self._jobs[cell.id] = job = dataclasses.replace(job, fingerprints=self._fingerprints(job))
-        return job
+        return dataclasses.replace(job, fingerprints=self._fingerprints(job))
+
+    def _built_against(self, cell: Cell) -> list[Cell]:
+        key = cell.package.name
+        needed = project.members_among(self.projects[key].build_requires + cell.package.build_requires, self.projects)
+        return [self._partner(cell, name) or _no_partner(cell, name) for name in sorted(needed - {key})]
 
     def _partner(self, cell: Cell, package: str) -> Cell | None:
         """The cell of another package that is installed together with `cell`."""
@@ -147,13 +160,34 @@ class Planner:
         )
         if "conda" not in job.wants:
             return {"wheel": wheel}
-        return {"wheel": wheel, "conda": files.digest(wheel, self._locked(job.wants["conda"]), self._recipes)}
+        return {"wheel": wheel, "conda": files.digest(wheel, self._locked(job.wants["conda"]), self.recipes)}
 
     def _locked(self, needed: Mapping[Role, Want]) -> dict[str, str]:
         for want in needed.values():
             if want not in self._pins:
                 self._pins[want] = files.digest([pin.sha256 for pin in self.lock.pins(want)])
         return {role: self._pins[want] for role, want in needed.items()}
+
+
+def _read_recipes(root: Path) -> dict[str, str]:
+    """The files of recipes/ by name, the user's in place of ours, and ours also under gpukiln/."""
+    theirs, ours = files.template_folders("recipes", root)
+    found = {}
+    for prefix, folder in (("gpukiln/", ours), ("", ours), ("", theirs)):
+        for path in sorted(folder.rglob("*")):
+            if path.suffix in (".j2", ".sh", ".py") and path.is_file():
+                found[prefix + path.relative_to(folder).as_posix()] = path.read_text("utf-8-sig", errors="replace")
+    return found
+
+
+def _refuse_twins(projects: Mapping[str, Project]) -> None:
+    first: dict[str, str] = {}
+    for key, own in projects.items():
+        if first.setdefault(own.name, key) != key:
+            raise UsageError(
+                f"the packages {first[own.name]} and {key} would both write the files of {own.name}",
+                "keep one of them, or give each a matrix and an --out of its own",
+            )
 
 
 def _no_partner(cell: Cell, package: str) -> Cell:
@@ -166,4 +200,7 @@ def _no_partner(cell: Cell, package: str) -> Cell:
 @cache
 def _tool_digest() -> str:
     paths = sorted(path for pattern in _TOOL_CODE for path in facts.DATA.parent.glob(pattern))
-    return files.digest(__version__, *map(files.sha256_file, paths))
+    packers = [
+        path.name for name in _PACKERS for folder in sys.path for path in Path(folder).glob(f"{name}-*.dist-info")
+    ]
+    return files.digest(__version__, sorted(set(packers)), *map(files.sha256_file, paths))

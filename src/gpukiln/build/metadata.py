@@ -71,9 +71,9 @@ def for_wheel(built: Metadata, job: Job, naming: Naming, bounds: Mapping[facts.L
 
 
 def for_conda(wheel: Metadata, job: Job, naming: Naming) -> Metadata:
-    """The same without the variant, which conda keeps in the build string, and without NVIDIA's wheels."""
+    """The same without the variant, which conda keeps in the build string, and without NVIDIA's runtime wheels."""
     plain = {new: old for old, new in job.renames.items()}
-    requires = [each for each in wheel.requires if not canonicalize_name(each.name).startswith("nvidia-")]
+    requires = [each for each in wheel.requires if canonicalize_name(each.name) not in _NVIDIA_WHEELS]
     for requirement in requires:
         requirement.name = plain.get(requirement.name, requirement.name)
     return (

@@ -26,7 +26,9 @@ export SCCACHE_DIR=/tmp/probe SCCACHE_SERVER_UDS=/tmp/probe.socket SCCACHE_DIREC
 for version in 11 21 22; do
   echo "#define DEVICE ${{version:0:1}}" >device.h
   sed "s/HOST/${{version:1}}/" probe.in >probe.cu
-  {inside.BASE}/bin/sccache {inside.TOOLCHAIN}/bin/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" || exit
+  {inside.BASE}/bin/sccache {inside.TOOLCHAIN}/bin/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" && continue
+  {inside.TOOLCHAIN}/bin/nvcc -c probe.cu -o plain.o "$@"
+  exit 1
 done
 gcc -shared 22.o -o probe.so
 """
@@ -50,8 +52,8 @@ def _probe(cell: Cell, sandbox: Sandbox, compilers: int, log: Path) -> bool:
     try:
         sandbox.run(["bash", "-c", _SCRIPT, "probe", *flags], log, workdir=f"{inside.RUN}/probe")
     except CommandError:
-        if not (folder / "probe.cu").exists():
-            raise  # the container did not start, which says nothing of sccache
+        if not (folder / "plain.o").exists():
+            raise  # nvcc fails without sccache too, so this says nothing of sccache
         return False
     library = read_elf(folder / "probe.so")
     distinct = {files.sha256_file(path) for path in folder.glob("*.o")}

@@ -3,23 +3,20 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 import jinja2
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpukiln import facts, files
+from gpukiln import facts
 from gpukiln.build import conda_deps, environment, metadata
-from gpukiln.build.jobs import Job
+from gpukiln.build.jobs import Job, Planner
 from gpukiln.build.metadata import Metadata
 from gpukiln.errors import UsageError
 from gpukiln.lock.wants import compiles_for_conda
-from gpukiln.model import Cell, Matrix, squeeze
+from gpukiln.model import Cell, squeeze
 from gpukiln.provision import envs
-from gpukiln.reporting import Reporter
-from gpukiln.settings import Settings
 
 _SCRIPTS = ("build.sh", "install_wheel.py", "run_test.py")
 
@@ -31,18 +28,12 @@ def build_string(cell: Cell) -> str:
     return f"cuda{squeeze(cell.cuda)}_{python}{torch}{nccl}_{cell.package.build_number}"
 
 
-def render(
-    job: Job,
-    wheel: Metadata,
-    min_driver: str | None,
-    matrix: Matrix,
-    members: Collection[str],
-    settings: Settings,
-    reporter: Reporter,
-) -> dict[str, str]:
+def render(job: Job, wheel: Metadata, min_driver: str | None, planner: Planner) -> dict[str, str]:
     """The recipe's files by name. It expects ../wheelhouse or, to compile, ../project beside its folder."""
-    cell, described = job.cell, metadata.for_conda(wheel, job, matrix.naming)
-    names = conda_deps.checked_names(cell, described.requires, members, settings, reporter)
+    cell, matrix = job.cell, planner.matrix
+    described = metadata.for_conda(wheel, job, matrix.naming)
+    members = [each.name for each in planner.projects.values()]
+    names = conda_deps.checked_names(cell, described.requires, members, planner.settings)
     own = conda_deps.specs(cell, described.requires, names)
     from_source = compiles_for_conda(cell)
     context = {
@@ -55,12 +46,8 @@ def render(
         "about": _about(described),
         **(_compile_requirements(job) if from_source else {}),
     }
-    folders = files.template_folders("recipes", matrix.root)
-    rendered = {
-        name: next(each / name for each in folders if (each / name).is_file()).read_text("utf-8-sig")
-        for name in _SCRIPTS
-    }
-    rendered |= {"meta.yaml": _meta_yaml(folders, context), "METADATA": described.text}
+    rendered = {name: planner.recipes[name] for name in _SCRIPTS}
+    rendered |= {"meta.yaml": _meta_yaml(planner.recipes, context), "METADATA": described.text}
     variables = {"PYTHON_FOLDER": "" if cell.package.abi != "cpython" else f"lib/python{cell.pythons[0]}"}
     if from_source:
         variables |= environment.portable(cell, matrix.source_date_epoch) | dict(cell.env)
@@ -103,10 +90,8 @@ def _about(described: Metadata) -> dict[str, str]:
     return {key: value for key, value in about.items() if value}
 
 
-def _meta_yaml(folders: list[Path], context: Mapping[str, object]) -> str:
-    """A user's template can extend gpukiln's as "gpukiln/meta.yaml.j2"."""
-    ours = jinja2.PrefixLoader({"gpukiln": jinja2.FileSystemLoader(folders[-1])})
-    loader = jinja2.ChoiceLoader([ours, jinja2.FileSystemLoader(folders, encoding="utf-8-sig")])
+def _meta_yaml(sources: Mapping[str, str], context: Mapping[str, object]) -> str:
+    loader = jinja2.DictLoader(sources)
     templates = jinja2.Environment(
         loader=loader,
         undefined=jinja2.StrictUndefined,
@@ -117,11 +102,10 @@ def _meta_yaml(folders: list[Path], context: Mapping[str, object]) -> str:
     templates.filters["text"] = _text
     try:
         return templates.get_template("meta.yaml.j2").render(context)
-    except jinja2.TemplateError as error:
+    except Exception as error:  # a user's template can raise anything
         line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-        raise UsageError(
-            f"{folders[0] / 'meta.yaml.j2'}{line}: {error.message}", "mend the template, or delete it to use gpukiln's"
-        ) from None
+        fix = "mend the template, or delete it to use gpukiln's"
+        raise UsageError(f"recipes/meta.yaml.j2{line}: {error}", fix) from None
 
 
 def _text(value: object) -> str:

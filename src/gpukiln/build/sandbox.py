@@ -1,7 +1,6 @@
 """The container that one cell is built in: its mounts, its variables, and the settings of its compiler wrappers."""
 
 import json
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,10 +38,7 @@ class Sandbox:
             self.reclaim()
 
     def reclaim(self) -> None:
-        """Docker's daemon writes as root. Give the user back what it left in our folders."""
-        if self.engine.name == "docker" and os.getuid():
-            chown = [f"{inside.BASE}/bin/chown", "-R", f"--reference={inside.BASE}", inside.RUN, *self.writable]
-            self.engine.call("run", "--rm", *self.options(), self.engine.image, *chown, check=False)
+        self.engine.reclaim(self.folder, *self.writable.values())
 
     def configure(self, cell: Cell, tree: Collection[object], compilers: int, *, sccache: bool) -> None:
         """Tell the wrappers about the cell. `tree` names every file that a header search could find."""

@@ -4,39 +4,39 @@ import dataclasses
 import threading
 import uuid
 import zipfile
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import filelock
 
-from gpukiln import facts, files, inside
+from gpukiln import facts, files, inside, lock
 from gpukiln.build import environment, probe, staging
 from gpukiln.build.budget import Budget
-from gpukiln.build.jobs import Job
+from gpukiln.build.jobs import Job, Planner
 from gpukiln.build.sandbox import Sandbox
+from gpukiln.cache.shared import local_folder
 from gpukiln.errors import KilnError
-from gpukiln.model import Format, Matrix
-from gpukiln.provision import engine, sdists
-from gpukiln.provision.nccl_sources import Found
+from gpukiln.model import Cell, Format
+from gpukiln.provision import engine, nccl_sources, sdists
 from gpukiln.provision.toolchain import Provisioner
+from gpukiln.reporting import Reporter
 from gpukiln.sources import archive
-
-T = TypeVar("T")
 
 
 class Workshop:
     """As a context manager it owns its folder, and on any exit leaves neither that nor a container behind."""
 
-    def __init__(
-        self, matrix: Matrix, provisioner: Provisioner, budget: Budget, static_nccl: Mapping[str, Found]
-    ) -> None:
-        self.matrix, self.provisioner, self.budget, self.static_nccl = matrix, provisioner, budget, static_nccl
-        self.settings, self.reporter = provisioner.settings, provisioner.reporter
+    def __init__(self, planner: Planner, budget: Budget, reporter: Reporter) -> None:
+        self.planner, self.budget, self.reporter = planner, budget, reporter
+        self.matrix, self.settings = planner.matrix, planner.settings
+        self.provisioner = Provisioner(planner.lock, self.settings, reporter)
         self.folder = self.settings.home / "work" / uuid.uuid4().hex[:12]
-        self._made: dict[str, Any] = {}
-        self._making: dict[str, threading.Lock] = {}
+        self._static_nccl: dict[str, nccl_sources.Found | KilnError] = {}
+        self._engine: engine.Engine | None = None
+        self._finding_engine = threading.Lock()
+        self._warnings: set[str] = set()
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
@@ -47,23 +47,47 @@ class Workshop:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
+    def get_static_nccl(self, cells: Sequence[Cell]) -> None:
+        """Get the archives that `cells` need. One that is not the lock's changes the fingerprints of `planner`."""
+        pins = dict(self.planner.lock.static_nccl)
+        for cuda in sorted({cell.cuda for cell in cells if cell.nccl == "static"}):
+            try:
+                found = nccl_sources.acquire(self.matrix, cuda, pins.get(cuda), self.settings, self.reporter)
+            except KilnError as error:
+                self._static_nccl[cuda] = error
+                continue
+            if found.pin != pins.get(cuda):
+                differs = f"the static NCCL at hand for CUDA {cuda} ({found.pin.source}) is not the locked one"
+                if self.settings.ci:
+                    raise lock.stale_error(self.matrix, [differs])
+                self.reporter.warn(differs)
+            self._static_nccl[cuda], pins[cuda] = found, found.pin
+        self.planner = self.planner.with_lock(dataclasses.replace(self.planner.lock, static_nccl=pins))
+
+    def static_nccl(self, cell: Cell) -> nccl_sources.Found | None:
+        if cell.nccl != "static":
+            return None
+        found = self._static_nccl.get(cell.cuda) or KilnError("the cache changed during the run", "run the build again")
+        if isinstance(found, KilnError):
+            raise found
+        return found
+
     def sandbox(
-        self, job: Job, purpose: Format, objects: Path, member_wheels: list[Path], lasting: Path | None = None
+        self, job: Job, purpose: Format, member_wheels: Sequence[Path] = (), lasting: Path | None = None
     ) -> Sandbox:
         """The cell's container for this format, with a fresh folder of its own. A `lasting` one outlives the run."""
         cell, folder = job.cell, lasting or self.folder / job.cell.id / purpose
-        toolchain = self.provisioner.toolchain(cell, job.wants[purpose], self.static_nccl.get(cell.cuda))
-        if member_wheels:
-            for wheel in member_wheels:
-                with zipfile.ZipFile(wheel) as opened:
-                    archive.unpack(archive.zip_entries(opened), folder.with_name("members"))
-            toolchain = dataclasses.replace(
-                toolchain, mounts={**toolchain.mounts, inside.MEMBERS: folder.with_name("members")}
-            )
+        toolchain = self.provisioner.toolchain(cell, job.wants[purpose], self.static_nccl(cell))
+        for wheel in member_wheels:
+            site = folder.with_name("members")
+            with zipfile.ZipFile(wheel) as opened:
+                archive.unpack(archive.zip_entries(opened), site)
+            toolchain = dataclasses.replace(toolchain, mounts={**toolchain.mounts, inside.MEMBERS: site})
+        objects = local_folder(self.settings) / job.objects
         writable = {inside.OBJECTS: objects, inside.SLOTS: (lasting or self.folder) / "slots"}
         for each in (folder, *writable.values()):
             each.mkdir(parents=True, exist_ok=True)
-        found = self._once("engine", lambda: self._find_engine(job, toolchain.folders["base"]))
+        found = self._find_engine(cell, toolchain.folders["base"])
         env = environment.in_container(cell, self.matrix.source_date_epoch, self.budget.compilers)
         return Sandbox(found, toolchain, folder, writable, env, job.passed_env, _label(self.folder))
 
@@ -72,55 +96,50 @@ class Workshop:
         cell, compilers = job.cell, self.budget.compilers
         sccache = probe.sccache_serves(cell, sandbox, compilers, self.settings, log)
         if not sccache:
-            warning = f"sccache cannot serve CUDA {cell.cuda} with SM {cell.targets.cudaarchs()}: compiling without it"
-            self._once(warning, lambda: self.reporter.warn(warning))
-        sandbox.configure(cell, [], compilers, sccache=sccache)
+            self._warn_once(
+                f"sccache cannot serve CUDA {cell.cuda} with SM {cell.targets.cudaarchs()}: compiling without it"
+            )
+        sandbox.configure(cell, [], compilers, sccache=sccache)  # setup.py may call a compiler for the sdist too
         entries = list(archive.entries(self._sdist(job, sandbox, log)))
         archive.unpack(entries, project)
-        locked = [
-            self.provisioner.lock.pins(want)
-            for role, want in job.wants["wheel"].items()
-            if role in ("requires", "system")
-        ]
-        tree = sorted([*(entry.name for entry in entries), *(pin.name for pins in locked for pin in pins)])
-        sandbox.configure(cell, tree, compilers, sccache=sccache)
+        wants = [want for role, want in job.wants["wheel"].items() if role in ("requires", "system")]
+        installed = [f"{pin.name} {pin.version}" for want in wants for pin in self.planner.lock.pins(want)]
+        sandbox.configure(cell, sorted([*(entry.name for entry in entries), *installed]), compilers, sccache=sccache)
         return entries
 
     def _sdist(self, job: Job, sandbox: Sandbox, log: Path) -> Path:
-        package = job.cell.package
+        cell, package = job.cell, job.cell.package
         if request := sdists.request_of(package):
-            return sdists.fetch(package, self.provisioner.lock.sdists[request], self.settings, self.reporter)
+            return sdists.fetch(package, self.planner.lock.sdists[request], self.settings, self.reporter)
         if package.sdist and package.sdist.file:
             if files.sha256_file(package.sdist.file) != job.sources.digest:
                 raise KilnError(f"{package.sdist.file} changed during the build", "run the build again")
             return package.sdist.file
-        target = self.folder / "sdists" / package.name
-        return self._once(f"sdist {package.name}", lambda: staging.make_sdist(job.sources, sandbox, target, log))
+        # A script may choose its sources by any of the cell's settings, so only Pythons share an sdist.
+        folder = self.folder / "sdists" / files.digest(dataclasses.replace(cell, pythons=(), formats=()))[:16]
+        with files.locked(folder.with_suffix(".lock")):
+            return next(folder.glob("*"), None) or staging.make_sdist(job.sources, sandbox, folder, log)
 
-    def _find_engine(self, job: Job, base: Path) -> engine.Engine:
-        found = engine.find(self.provisioner, base, facts.PLATFORMS[job.cell.platform], self.matrix.image)
-        self._made["engine"] = found
-        for lock in (self.settings.home / "work").glob("*.lock"):  # a lock that is free is a killed run's
-            try:
-                with filelock.FileLock(lock, blocking=False):
-                    self._clear(lock.with_suffix(""))
-            except filelock.Timeout:
-                continue
-        return found
+    def _find_engine(self, cell: Cell, base: Path) -> engine.Engine:
+        with self._finding_engine:
+            if not self._engine:
+                self._engine = engine.find(self.provisioner, base, facts.PLATFORMS[cell.platform], self.matrix.image)
+                for held in self.folder.parent.glob("*.lock"):  # one that is free was a killed run's
+                    with suppress(filelock.Timeout, OSError), filelock.FileLock(held, blocking=False):
+                        self._clear(held.with_suffix(""))
+            return self._engine
 
     def _clear(self, folder: Path) -> None:
-        if found := self._made.get("engine"):
-            found.remove_containers(_label(folder))
+        if self._engine:
+            self._engine.remove_containers(_label(folder))
+            self._engine.reclaim(folder, local_folder(self.settings) / "objects")
         files.remove(folder)
         files.remove(folder.with_suffix(".lock"))
 
-    def _once(self, name: str, make: Callable[[], T]) -> T:
-        """A failure is not remembered: the next cell tries for itself, and gets the error in its own log."""
-        with self._making.setdefault(name, threading.Lock()):
-            if name not in self._made:
-                self._made[name] = make()
-            result: T = self._made[name]
-            return result
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.reporter.warn(text)
 
 
 def _label(folder: Path) -> str:

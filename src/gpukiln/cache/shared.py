@@ -35,10 +35,7 @@ class Shared:
     def pull(self, key: str) -> bool:
         if bucket := self._bucket:
             return self._guarded(lambda: bucket.download(key, self.local / key), False)
-        if self._folder and (self._folder / key).is_file():
-            files.copy(self._folder / key, self.local / key)
-            return True
-        return False
+        return self._guarded(lambda: self._copy(key), False)
 
     def push(self, key: str) -> None:
         if (bucket := self._bucket) and self._writable:
@@ -52,6 +49,12 @@ class Shared:
         if self._bucket and self._writable:
             self._each(self.push, _keys_in(self.local, prefix) - self._keys(prefix))
 
+    def _copy(self, key: str) -> bool:
+        if not (self._folder and (self._folder / key).is_file()):
+            return False
+        files.copy(self._folder / key, self.local / key)
+        return True
+
     def _keys(self, prefix: str) -> set[str]:
         if bucket := self._bucket:
             listed = self._guarded(lambda: [entry.key for entry in bucket.list(f"{prefix}/")], list[str]())
@@ -64,9 +67,11 @@ class Shared:
     def _guarded(self, request: Callable[[], T], otherwise: T) -> T:
         try:
             return otherwise if self._failing.locked() else request()
-        except NetworkError as error:
+        except FileNotFoundError:  # pruned meanwhile
+            return otherwise
+        except (NetworkError, OSError) as error:
             if self._failing.acquire(blocking=False):
-                self._reporter.warn(f"going on without the shared cache: {error.message}")
+                self._reporter.warn(f"going on without the shared cache: {error}")
             return otherwise
 
 

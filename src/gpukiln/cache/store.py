@@ -38,16 +38,9 @@ class Store:
     reporter: Reporter
 
     def get(self, fingerprint: str) -> Stored | None:
-        folder = self._folder(fingerprint)
         with files.locked(self._lock(fingerprint)):
-            for fetch in (False, True):
-                if self._pull(fingerprint, _ENTRY) if fetch else (folder / _ENTRY).is_file():
-                    if stored := self._whole(fingerprint, fetch=fetch):
-                        os.utime(folder / _ENTRY)  # pruning goes by last use
-                        return stored
-                    self.reporter.warn(f"the cache entry {fingerprint[:12]} is damaged, and is dropped")
-                    files.remove(folder)
-        return None
+            here = (self._folder(fingerprint) / _ENTRY).is_file() and self._checked(fingerprint, fetch=False)
+            return here or (self._checked(fingerprint, fetch=True) if self._pull(fingerprint, _ENTRY) else None)
 
     def put(self, artifact: Artifact, sources: dict[str, Path]) -> Stored:
         """`sources` has each of the artifact's files by its path in dist/. The entry is written last."""
@@ -59,6 +52,14 @@ class Store:
             files.write(stored.folder / _ENTRY, hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
         for name in (*(stored.file(listed).name for listed in sources), _ENTRY):
             self.shared.push(f"artifacts/{artifact.fingerprint}/{name}")
+        return stored
+
+    def _checked(self, fingerprint: str, *, fetch: bool) -> Stored | None:
+        if stored := self._whole(fingerprint, fetch=fetch):
+            os.utime(stored.folder / _ENTRY)  # pruning goes by last use
+        else:
+            self.reporter.warn(f"the cache entry {fingerprint[:12]} is damaged, and is dropped")
+            files.remove(self._folder(fingerprint))
         return stored
 
     def _whole(self, fingerprint: str, *, fetch: bool) -> Stored | None:

@@ -3,11 +3,10 @@
 import argparse
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
-from gpukiln import __version__
+from gpukiln import __version__, process
 from gpukiln.errors import KilnError, explain
 from gpukiln.settings import Settings
 from gpukiln.terminal import Terminal
@@ -42,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     args = make_parser(argv[:1]).parse_args(argv)
     terminal = Terminal(os.environ, as_json=args.json)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status: int = args.run(args, Settings.from_environ(os.environ), terminal)
+        with process.interruptible():
+            status: int = args.run(args, Settings.from_environ(os.environ), terminal)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

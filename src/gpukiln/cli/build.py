@@ -88,7 +88,10 @@ def _row(result: Result) -> list[str]:
 def _retry(args: argparse.Namespace, failed: list[str]) -> str:
     file = [] if args.file == Path("matrix.yaml") else ["-f", str(args.file)]
     out = ["--out", str(args.out)] if args.out else []
-    return f"Retry: {shlex.join(['gpukiln', 'build', *file, *out, '--only', ','.join(failed)])}"
+    rest = [f"--format={each}" for each in args.format] + (
+        [] if args.nightly is None else [f"--nightly={args.nightly}"]
+    )
+    return f"Retry: {shlex.join(['gpukiln', 'build', *file, *out, *rest, '--only', ','.join(failed)])}"
 
 
 def _as_json(result: Result, out: Path) -> dict[str, object]:

@@ -26,7 +26,11 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     terminal.close()
     terminal.table([[cell, str(folder)] for cell, folder in folders.items()])
     cells = [
-        {"id": cell, "recipe": str(folder / "recipe"), "cibuildwheel": str(folder / FILE_NAME)}
+        {
+            "id": cell,
+            "recipe": str(folder / "recipe") if (folder / "recipe").is_dir() else None,
+            "cibuildwheel": str(folder / FILE_NAME),
+        }
         for cell, folder in folders.items()
     ]
     terminal.document({"cells": cells})

@@ -54,6 +54,7 @@ def conda_part(package: Path, part: str) -> Iterator[tarfile.TarFile]:
 
 @contextmanager
 def _undamaged(artifact: Path, *signs: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...]
     damage = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, ValueError, *signs)
     try:
         yield

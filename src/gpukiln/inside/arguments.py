@@ -56,7 +56,7 @@ def parse(words: list[str], nvcc: bool) -> list[Option]:
     options, rest = [], iter(_expand(words, nvcc))
     for word in rest:
         name, equals, value = word.partition("=")
-        if word in _WITH_VALUE:
+        if word in _WITH_VALUE or (nvcc and word == "-Werror"):
             value = next(rest, "")
             options.append(Option(word, value, [word, value]))
         elif not word.startswith("-"):

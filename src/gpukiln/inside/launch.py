@@ -9,8 +9,8 @@ from . import BASE, OBJECTS, RUN, TOOLCHAIN, replay, slots
 
 _SCCACHE = f"{BASE}/bin/sccache"
 _SCRATCH = "/tmp/sccache"
+_NVCCS_OWN = re.compile(rf"^{_SCRATCH}/|tmpxft_|\.(stub|fatbin|reg)\.c$")
 _SCCACHE_ENV = {
-    "SCCACHE_DIR": f"{OBJECTS}/sccache",
     "SCCACHE_SERVER_UDS": f"{_SCRATCH}/socket",
     "SCCACHE_DIRECT": "false",  # the preprocessor must run, for it tells which headers were read
     "SCCACHE_IDLE_TIMEOUT": "0",
@@ -28,31 +28,30 @@ def real_environment() -> dict[str, str]:
     return {**os.environ, "PATH": f"{TOOLCHAIN}/plain:{os.environ.get('PATH', '')}"}
 
 
-def run(command: list[str], *, cached: bool) -> Outcome:
+def run(command: list[str], *, cached: bool, toolchain: str = "") -> Outcome:
     """Compile, and learn from GCC's preprocessor what every pass read. nvcc's own -MD reports only one pass."""
     with tempfile.NamedTemporaryFile("r", errors="surrogateescape") as rules:
         env = real_environment() | {"SUNPRO_DEPENDENCIES": f"{rules.name} rule"}
         if cached:
-            _start_server()
+            _start_server(toolchain)
             command, env = [_SCCACHE, *command], env | _SCCACHE_ENV
         done = subprocess.run(command, env=env, capture_output=True, text=True, errors="surrogateescape", check=False)
         words = re.findall(r"(?:\\[ #]|[^\s\\])+", rules.read())
     if cached:
         replay.write(f"{RUN}/sccache.json", _sccache("--show-stats", "--stats-format=json").stdout)
     paths = {re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words if word != "rule:"}
-    own = (f"{_SCRATCH}/", f"{tempfile.gettempdir()}/tmpxft_")
-    return Outcome(
-        done.returncode, [done.stdout, done.stderr], sorted(each for each in paths if not each.startswith(own))
-    )
+    inputs = sorted(path for path in paths if not _NVCCS_OWN.search(path))
+    return Outcome(done.returncode, [done.stdout, done.stderr], inputs)
 
 
-def _start_server() -> None:
+def _start_server(toolchain: str) -> None:
+    """Each toolchain has a folder of its own, as sccache knows the compiler but not its assembler or libdevice."""
     os.makedirs(_SCRATCH, exist_ok=True)
     lock = slots.hold(f"{_SCRATCH}/starting")
     if not os.path.exists(_SCCACHE_ENV["SCCACHE_SERVER_UDS"]):
-        _sccache("--start-server")
+        _sccache("--start-server", SCCACHE_DIR=f"{OBJECTS}/sccache/{toolchain[:16]}")
     os.close(lock)
 
 
-def _sccache(*arguments: str) -> subprocess.CompletedProcess[bytes]:
-    return subprocess.run([_SCCACHE, *arguments], env=_SCCACHE_ENV, cwd="/", capture_output=True, check=False)
+def _sccache(*arguments: str, **env: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run([_SCCACHE, *arguments], env=_SCCACHE_ENV | env, cwd="/", capture_output=True, check=False)

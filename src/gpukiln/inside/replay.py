@@ -7,11 +7,13 @@ the same headers. Anything else is a miss, and goes on to sccache.
 import hashlib
 import json
 import os
+import re
 
 from . import BASE, CUDA_HOME, OBJECTS, TOOLCHAIN
 
 _IN_THE_KEY = (f"{TOOLCHAIN}/", f"{CUDA_HOME}/", f"{BASE}/")  # read-only, and covered by the toolchain's digest
 _ENTRIES_TRIED = 12
+_HAS_INCLUDE = re.compile(rb'__has_include\w*\s*\(\s*[<"]([^>"]+)')
 
 
 def digest(data: bytes) -> str:
@@ -63,6 +65,7 @@ class Memo:
             head, _, body = content.partition(b"\n")
             record = json.loads(head)
             if self._state(record["inputs"]) == record["state"]:
+                os.utime(file.path)  # pruning goes by last use
                 outputs = {name: body[start:end] for name, (start, end) in record["outputs"].items()}
                 return Entry(record["inputs"], outputs, record["messages"])
         return None
@@ -86,8 +89,19 @@ class Memo:
             return  # a full or read-only cache costs time, not the build
 
     def _state(self, inputs: list[str]) -> str:
-        contents = [(data := read(path)) is not None and digest(data) for path in inputs if not is_toolchain(path)]
-        return digest(json.dumps([contents, self._reachable(inputs)]).encode())
+        contents = {path: read(path) for path in inputs if not is_toolchain(path)}
+        hashes = [data is not None and digest(data) for data in contents.values()]
+        return digest(json.dumps([hashes, self._reachable(inputs), self._asked_for(contents)]).encode())
+
+    def _asked_for(self, contents: dict[str, bytes | None]) -> list[str]:
+        """The headers that __has_include would find. Such a header can decide a result without being read."""
+        folders = [folder for _, folder in self._folders] + os.environ.get("CPATH", "").split(":")
+        found = []
+        for path, data in contents.items():
+            for name in _HAS_INCLUDE.findall(data) if data and b"__has_include" in data else ():
+                places = (os.path.join(folder, os.fsdecode(name)) for folder in (os.path.dirname(path), *folders))
+                found += [os.fsdecode(name)] * any(map(os.path.isfile, places))
+        return found
 
     def _reachable(self, inputs: list[str]) -> list[object]:
         """For each include folder, the names there that could stand for one of `inputs`.

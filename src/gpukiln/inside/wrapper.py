@@ -30,6 +30,8 @@ _UNCACHEABLE = (
 )
 _READ_BY_COMPILERS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
 _TO_HOST = ("-Xcompiler", "--compiler-options")
+_DEBUG = ("-g", "-G", "-lineinfo", "--debug", "--device-debug", "--generate-line")
+_STEADY_NAMES = "--objdir-as-tempdir"  # or nvcc, without sccache, leaves its process id in the object
 _HIDDEN = "libstdc++.a:libnccl_static.a:libcudart_static.a"
 
 
@@ -54,7 +56,8 @@ class Compiler:
             return self.link(options)
         if len(inputs) == 1 and having(options, *_COMPILE) and _is_cacheable(options):
             return self.compile(options, inputs[0])
-        return self.pass_on(words_of(options), heavy=bool(inputs))
+        steady = self.nvcc and having(options, *_COMPILE) and not having(options, "-keep", "--keep", "--keep-dir")
+        return self.pass_on(words_of(options) + [_STEADY_NAMES] * bool(steady), heavy=bool(inputs))
 
     def with_targets(self, options: list[Option], inputs: list[str]) -> list[Option]:
         """The cell's SMs replace the script's if the matrix forces them, or if it gave none or asked for `native`."""
@@ -111,10 +114,11 @@ class Compiler:
         held = slots.take(self.cell["slots"], max(1, len(having(options, *args.ARCH_FLAGS))) if self.nvcc else 1)
         command = [self.real, *words_of(options), "-o", output, *(["--threads", str(len(held))] if self.nvcc else [])]
         cached = (self.cell["sccache"] or not self.nvcc) and not having(options, "-v", "--verbose")
-        outcome = launch.run(command, cached=cached)
+        direct = command + [_STEADY_NAMES] * self.nvcc
+        outcome = launch.run(command if cached else direct, cached=cached, toolchain=self.cell["toolchain"])
         embeds = _embeds_files([source, *outcome.inputs])
         if cached and (embeds or outcome.status):  # sccache may be the cause of a failure; nvcc alone has the last word
-            outcome, cached = launch.run(command, cached=False), False
+            outcome, cached = launch.run(direct, cached=False), False
         if not outcome.status:
             self.record("compiled" if cached else "uncached", source)
         inputs = sorted({source, *outcome.inputs})
@@ -157,16 +161,21 @@ class Compiler:
                 file.write(f"{event} {source}\n")
 
 
+def _flags(options: list[Option]) -> list[str]:
+    """Each flag with its value, and those that nvcc hands to the host compiler one by one."""
+    return [
+        flag
+        for option in options
+        for flag in (option.value.replace(" ", ",").split(",") if option.flag in _TO_HOST else ["=".join(option.words)])
+    ]
+
+
 def _is_cacheable(options: list[Option]) -> bool:
-    special = any(word.startswith(_UNCACHEABLE) or word.endswith("-header") for word in words_of(options))
+    special = any(flag.startswith(_UNCACHEABLE) or flag.endswith("-header") for flag in _flags(options))
     inputs = [option.value for option in having(options, "")]
     odd_source = having(options, *_COMPILE) and not all(name.endswith(args.SOURCES) for name in inputs)
-    return not (
-        special
-        or odd_source
-        or having(options, *_NO_OBJECT)
-        or _last(options, *args.OUTPUT_FLAGS).startswith(("/dev/", "-"))
-    )
+    odd_output = having(options, *_NO_OBJECT) or _last(options, *args.OUTPUT_FLAGS).startswith(("/dev/", "-"))
+    return not (special or odd_source or odd_output)
 
 
 def _embeds_files(inputs: list[str]) -> bool:
@@ -176,12 +185,7 @@ def _embeds_files(inputs: list[str]) -> bool:
 
 def _has_debug_info(options: list[Option]) -> bool:
     """Debug information names the working folder."""
-    flags = ",".join(option.value if option.flag in _TO_HOST else option.flag for option in options)
-    return any(
-        flag.startswith(("-g", "-G", "-lineinfo", "--debug", "--generate-line"))
-        for flag in flags.replace(" ", ",").split(",")
-        if flag != "-gencode"
-    )
+    return any(flag.startswith(_DEBUG) and not flag.startswith("-gencode") for flag in _flags(options))
 
 
 def _last(options: list[Option], *flags: str) -> str:

@@ -8,7 +8,7 @@ from gpukiln import facts, process
 from gpukiln.errors import UnavailableError, UsageError
 from gpukiln.lock import file
 from gpukiln.lock.file import Lock
-from gpukiln.lock.wants import PODMAN, Want, wants
+from gpukiln.lock.wants import PODMAN, Want, purposes, wants
 from gpukiln.model import Matrix, Package
 from gpukiln.provision import conda, nccl_sources, pypi, sdists
 from gpukiln.provision.pins import NcclPin
@@ -121,6 +121,6 @@ def _downloads(matrix: Matrix) -> dict[str, Package]:
 def _all_wants(matrix: Matrix, members: Mapping[str, Project]) -> list[Want]:
     every = [PODMAN]
     for cell in matrix.cells:
-        for purpose in {"wheel", *cell.formats}:
+        for purpose in purposes(cell):
             every += wants(cell, members[cell.package.name], members, purpose).values()
     return sorted(set(every), key=lambda want: (want.label, want.specs))

@@ -32,6 +32,11 @@ class Want:
 PODMAN = Want(("podman", "runc"), label="podman")
 
 
+def purposes(cell: Cell) -> tuple[Format, ...]:
+    """The wheel is built even if only the conda package is wanted, which takes its metadata from it."""
+    return ("wheel", "conda") if "conda" in cell.formats else ("wheel",)
+
+
 def compiles_for_conda(cell: Cell) -> bool:
     """Whether conda-build compiles the package itself. A classic extension must be built against conda's PyTorch."""
     return cell.package.conda.origin == "source" or cell.torch is not None

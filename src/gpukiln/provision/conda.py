@@ -53,14 +53,18 @@ def solve_each(
     return [tuple(sorted(pin(*record) for record in records)) for records in _ask(request, settings)]
 
 
-def missing(names: Sequence[str], settings: Settings) -> list[str]:
-    """Those of `names` that conda-forge does not have. A name that it has is remembered, and not asked for again."""
+def first_known(choices: Sequence[Sequence[str]], settings: Settings) -> list[str]:
+    """For each list of names, the first that conda-forge has, or "". What it has is remembered, for offline builds."""
     seen = settings.home / "repodata" / "names"
-    if unknown := [name for name in names if not (seen / name).exists()]:
+
+    def first(names: Sequence[str]) -> str:
+        return next((name for name in names if (seen / name).exists()), "")
+
+    if unknown := [name for names in choices if not first(names) for name in names]:
         request = {"do": "find", "names": unknown, **_reading([channel_url(CHANNEL, settings)], settings)}
         for name in _ask(request, settings):
             files.write(seen / name, "")
-    return [name for name in unknown if not (seen / name).exists()]
+    return list(map(first, choices))
 
 
 def _reading(urls: list[str], settings: Settings) -> dict[str, Any]:
@@ -101,12 +105,12 @@ def _ask(request: dict[str, Any], settings: Settings) -> Any:
     message = answer["message"].strip()
     if "No space left" in message or "quota exceeded" in message:
         raise disk_full(settings.home)
-    if not answer["doing"]:
-        raise KilnError(f"cannot {request['do']} conda packages: {message}", f"delete {request['cache']} and try again")
     if answer["error"] == "GatewayError" or "error sending request" in message:
         raise NetworkError(
             f"cannot read the conda channel: no network, or no such server ({message})", download.NETWORK_FIX
         )
+    if not answer["doing"]:
+        raise KilnError(f"cannot {request['do']} conda packages: {message}", f"delete {request['cache']} and try again")
     raise UsageError(
         f"no set of conda packages satisfies {', '.join(answer['doing'])}:\n{message}",
         "choose versions that the channel has, or exclude the cells that need these",

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from gpukiln import __version__, files, process
-from gpukiln.errors import KilnError, NetworkError
+from gpukiln.errors import KilnError, NetworkError, UsageError
 from gpukiln.reporting import Reporter
 from gpukiln.settings import Settings
 
@@ -34,6 +34,8 @@ def fetch(name: str, sha256: str, url: Callable[[], str], settings: Settings, re
     if not path.is_file():
         with files.locked(settings.home / "locks" / sha256):
             if not path.is_file():
+                for leaving in path.parent.glob(f"{files.PARTIAL}*"):
+                    files.remove(leaving)
                 with files.replacing(path) as partial:
                     check_hash(name, sha256, save(url(), partial, name, settings, reporter))
     return path
@@ -103,6 +105,8 @@ def _chunks(url: str, settings: Settings) -> Iterator[tuple[bytes, int | None]]:
 
 def _request(url: str, settings: Settings) -> urllib.request.Request:
     """A request with any password moved out of its URL, so that no message can show it."""
+    if not url.startswith(("http://", "https://", "file:")):
+        raise UsageError(f"{url.rpartition('@')[2]} is not an address", "start each mirror and URL with https://")
     parts = urllib.parse.urlsplit(url)
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
     request = urllib.request.Request(bare.geturl(), headers={"User-Agent": f"gpukiln/{__version__}"})

@@ -17,9 +17,11 @@ from gpukiln.provision.toolchain import Provisioner
 from gpukiln.settings import Settings
 
 _KINDS = ("docker", "podman", "embedded")
+_ANSWER_SECONDS = 60
 _NO_CONTAINER = (
     "start Docker or Podman; or allow user namespaces (sysctl user.max_user_namespaces=15000, and on Ubuntu "
-    "kernel.apparmor_restrict_unprivileged_userns=0); inside another container, give that one --privileged"
+    "kernel.apparmor_restrict_unprivileged_userns=0) and, if it asks for newuidmap, install uidmap; "
+    "inside another container, give that one --privileged"
 )
 
 
@@ -30,6 +32,7 @@ class Engine:
     name: str
     env: Mapping[str, str]
     image: str
+    base: Path  # the environment that has the container's shell and tools
 
     def call(self, *arguments: str, log: Path | None = None, check: bool = True) -> process.Result:
         return process.run([self.name, *arguments], env=self.env, log=log, check=check)
@@ -39,6 +42,13 @@ class Engine:
         own = ["--ulimit=host", "--http-proxy=false", "--log-driver=none"] if self.name == "podman" else []
         mounts = [_mount(source, target, target in read_only) for target, source in {**read_only, **writable}.items()]
         return ["--network=none", "--hostname=gpukiln", "--security-opt=label=disable", *own, *mounts]
+
+    def reclaim(self, *folders: Path) -> None:
+        """Docker's daemon writes as root. Give the user back what it left in these folders."""
+        if self.name == "docker" and os.getuid():
+            mounts = {f"/reclaim/{index}": folder for index, folder in enumerate(folders) if folder.is_dir()}
+            chown = [f"{inside.BASE}/bin/chown", "-R", f"--reference={inside.BASE}", *mounts]
+            self.call("run", "--rm", *self.options({inside.BASE: self.base}, mounts), self.image, *chown, check=False)
 
     def remove_containers(self, label: str) -> None:
         listed = self.call("ps", "--all", "--quiet", f"--filter=label={label}", check=False).stdout.split()
@@ -58,9 +68,9 @@ def find(provisioner: Provisioner, base: Path, platform: facts.Platform, named_i
         if kind == "embedded":
             launcher = _embedded(provisioner.conda_env(PODMAN, None, platform), settings, named_image)
             env = settings.host_env("REGISTRY_") | {"PATH": f"{launcher}{os.pathsep}{env['PATH']}"}
-        engine = Engine("docker" if kind == "docker" else "podman", env, named_image or image.name(base))
+        engine = Engine("docker" if kind == "docker" else "podman", env, named_image or image.name(base), base)
         try:
-            _try(engine, base, platform, settings, assemble=not named_image)
+            _try(engine, platform, settings, assemble=not named_image)
         except CommandError as error:
             said = (error.output.strip() or error.message).splitlines()[-1]
             reasons.append(f"\n  {kind}: {said if shutil.which(engine.name, path=env['PATH']) else 'not installed'}")
@@ -69,10 +79,12 @@ def find(provisioner: Provisioner, base: Path, platform: facts.Platform, named_i
     raise KilnError(f"no container can start, and cibuildwheel needs one:{''.join(reasons)}", _NO_CONTAINER)
 
 
-def _try(engine: Engine, base: Path, platform: facts.Platform, settings: Settings, *, assemble: bool) -> None:
+def _try(engine: Engine, platform: facts.Platform, settings: Settings, *, assemble: bool) -> None:
+    base = engine.base
     with files.locked(settings.home / "locks/engine"):
-        if assemble and engine.call("image", "inspect", engine.image, check=False).returncode:
-            process.run([engine.name, "version"], env=engine.env, timeout=30)
+        inspect = [engine.name, "image", "inspect", engine.image]
+        if process.run(inspect, env=engine.env, timeout=_ANSWER_SECONDS, check=False).returncode and assemble:
+            engine.call("version")
             with tempfile.TemporaryDirectory(dir=settings.home, prefix=files.PARTIAL) as folder:
                 image.write_tar(base, platform, Path(folder, "image.tar"))
                 process.run([engine.name, "import", "image.tar", engine.image], env=engine.env, cwd=Path(folder))

@@ -1,5 +1,6 @@
 """Environments under GPUKILN_HOME/envs. Each is named for its content, made once, and appears whole or not at all."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -22,8 +23,11 @@ def ensure(
 
 
 def _make(label: str, folder: Path, make: Callable[[Path, Path], object], reporter: Reporter) -> None:
-    scratch = folder.with_name(files.PARTIAL + folder.name)  # a fixed name, so that a killed run's leavings go
-    files.remove(scratch)
+    for leaving in folder.parent.glob(f"{files.PARTIAL}{folder.name}-*"):
+        files.remove(leaving)
+    scratch = folder.with_name(
+        f"{files.PARTIAL}{folder.name}-{uuid.uuid4().hex[:6]}"
+    )  # a killed run's child may live on
     scratch.mkdir(parents=True)
     reporter.progress(label, "installing")
     try:

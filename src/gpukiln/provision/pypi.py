@@ -4,6 +4,7 @@ import configparser
 import html
 import re
 import sys
+import sysconfig
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from gpukiln.errors import KilnError, NetworkError, UsageError, disk_full
 from gpukiln.provision import download
 from gpukiln.provision.pins import WheelPin
 from gpukiln.settings import Settings
+
+sysconfig.get_config_vars()  # Python 3.11 fills this without a lock, and uv reads it from our threads
 
 _PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
 _FROM_PIP = {"index-url": "UV_DEFAULT_INDEX", "extra-index-url": "UV_INDEX", "cert": "SSL_CERT_FILE"}
