@@ -20,13 +20,16 @@ from gpukiln.model import Cell
 from gpukiln.sources import archive
 
 _ZSTD_LEVEL = 10  # the default, 19, takes seven times as long for a tenth less
-# conda-build's own entry point, but looking at its build script ten times a second, not once in two seconds.
+# conda-build's own entry point, at less than half the cost: it looks at its build script often and not once in two
+# seconds, goes without LIEF (our audit checks the linking), and neither collects garbage nor tears itself down.
 _LAUNCH = """
-import functools, sys
+import functools, gc, os, sys
+gc.disable()
+sys.modules["lief"] = None
 from conda_build import utils
 from conda_build.cli.main_build import execute
 utils.PopenWrapper = functools.partial(utils.PopenWrapper, time_int=0.1)
-sys.exit(execute())
+os._exit(execute() or 0)
 """
 _OPTIONS = [
     "--no-test",
@@ -44,6 +47,9 @@ _OPTIONS = [
 _VARIABLES = [
     f"PATH={inside.CONDA_BUILD}/bin:{inside.BASE}/bin",
     "HOME=/tmp",
+    "CONDA_NO_PLUGINS=1",
+    "CONDA_SOLVER=classic",  # the others are plug-ins, and nothing is solved
+    "PYTHONUNBUFFERED=1",
     "PYTHONUTF8=1",
     "PYTHONHASHSEED=0",  # it writes sets into the package
 ]

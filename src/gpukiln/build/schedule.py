@@ -27,18 +27,17 @@ class Turn:
 def turns(jobs: Sequence[Job]) -> list[Turn]:
     """Each turn comes after those it waits for. `jobs` has members before the cells that are built against them.
 
-    A cell lets the first one go ahead that shares its kernels (package and CUDA), its bindings (and Python), or its
-    SM list (and NCCL linkage).
+    Cells with the same commands can run side by side, for the wrapper lets only one of them compile. One with another
+    SM list shares kernels through sccache instead, which sees only what was there when its container started.
     """
     by_id: dict[str, Turn] = {}
-    first: dict[tuple[object, ...], Turn] = {}
+    families: dict[str, list[Turn]] = {}
     for job in jobs:
-        cell, turn = job.cell, Turn(job)
-        kernels = (cell.package.name, cell.cuda)
-        shared = (kernels, (*kernels, cell.pythons, cell.torch), (*kernels, cell.nccl))
-        leaders = [leader for key in shared if (leader := first.setdefault(key, turn)) is not turn]
-        members = [by_id[member.cell.id] for member in job.members if member.cell.id in by_id]
+        turn, family = Turn(job), families.setdefault(job.objects, [])
+        leaders = [first for first in family[:1] if first.job.cell.targets != job.cell.targets]
+        members = [by_id[member.cell.id] for member in job.members]
         turn.after = [leader.compiled for leader in leaders] + [member.finished for member in members]
-        turn.depth = max((other.depth + 1 for other in leaders + members), default=0)
-        by_id[cell.id] = turn
+        turn.depth = max((other.depth + 1 for other in family[-1:] + members), default=0)  # packages take turns
+        family.append(turn)
+        by_id[job.cell.id] = turn
     return sorted(by_id.values(), key=lambda turn: turn.depth)

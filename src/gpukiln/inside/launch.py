@@ -22,6 +22,10 @@ class Outcome:
     def __init__(self, status: int, messages: list[str], inputs: list[str]) -> None:
         self.status, self.messages, self.inputs = status, messages, inputs
 
+    def is_complete(self) -> bool:
+        """Whether the list of what was read can be trusted."""
+        return bool(self.inputs) and all(map(os.path.isfile, self.inputs))
+
 
 def real_environment() -> dict[str, str]:
     """The caller's, with the real GCC first on PATH: nvcc's own calls to it must not come back here."""

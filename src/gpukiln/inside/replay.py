@@ -4,12 +4,13 @@ An entry is used only if every header that any pass read has the same content, a
 the same headers. Anything else is a miss, and goes on to sccache.
 """
 
+import fcntl
 import hashlib
 import json
 import os
 import re
 
-from . import BASE, CUDA_HOME, OBJECTS, TOOLCHAIN
+from . import BASE, CUDA_HOME, OBJECTS, SLOTS, TOOLCHAIN, slots
 
 _IN_THE_KEY = (f"{TOOLCHAIN}/", f"{CUDA_HOME}/", f"{BASE}/")  # read-only, and covered by the toolchain's digest
 _ENTRIES_TRIED = 12
@@ -52,6 +53,16 @@ class Memo:
     def __init__(self, key: object, folders: list[tuple[str, str]]) -> None:
         self._place = f"{OBJECTS}/replay/{digest(json.dumps(key).encode())[:32]}"
         self._folders = folders
+
+    def __enter__(self) -> "Memo":
+        """Wait while another cell runs this command for the first time; or be that cell, and make the others wait."""
+        self._lock = slots.hold(f"{SLOTS}/{os.path.basename(self._place)}")
+        if os.path.isdir(self._place):
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._lock)
 
     def find(self) -> Entry | None:
         try:

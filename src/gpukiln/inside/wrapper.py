@@ -62,6 +62,8 @@ class Compiler:
     def with_targets(self, options: list[Option], inputs: list[str]) -> list[Option]:
         """The cell's SMs replace the script's if the matrix forces them, or if it gave none or asked for `native`."""
         given = having(options, *args.ARCH_FLAGS)
+        if inputs and inputs[0].endswith("/CMakeCUDACompilerABI.cu"):  # a test of the host's ABI, which one SM shows
+            return without(options, *args.ARCH_FLAGS) + args.parse(self.cell["gencode"][:1], True)
         replace = self.cell["force_sm"] or not given or any(option.value == "native" for option in given)
         if not inputs or having(options, *_NO_OBJECT) or not replace:
             return options
@@ -95,14 +97,14 @@ class Compiler:
             [self.real, *words_of(without(plain, *args.INCLUDE_FLAGS))],
         ]
         folders = [(each.flag, path) for each in having(plain, *args.INCLUDE_FLAGS) for path in each.value.split(",")]
-        memo = replay.Memo(key, folders)
-        if entry := memo.find():
-            self.record("replayed", source)
-            replay.write(output, entry.outputs["object"])
-        else:
-            status, entry = self.really_compile(plain, source, output, memo)
-            if status:
-                return _say(entry.messages, status)
+        with replay.Memo(key, folders) as memo:
+            if entry := memo.find():
+                self.record("replayed", source)
+                replay.write(output, entry.outputs["object"])
+            else:
+                status, entry = self.really_compile(plain, source, output, memo)
+                if status:
+                    return _say(entry.messages, status)
         _write_depfile(options, output, entry.inputs)
         return _say(entry.messages, 0)
 
@@ -112,37 +114,44 @@ class Compiler:
         from . import launch
 
         held = slots.take(self.cell["slots"], max(1, len(having(options, *args.ARCH_FLAGS))) if self.nvcc else 1)
-        command = [self.real, *words_of(options), "-o", output, *(["--threads", str(len(held))] if self.nvcc else [])]
-        cached = (self.cell["sccache"] or not self.nvcc) and not having(options, "-v", "--verbose")
-        direct = command + [_STEADY_NAMES] * self.nvcc
-        outcome = launch.run(command if cached else direct, cached=cached, toolchain=self.cell["toolchain"])
-        embeds = _embeds_files([source, *outcome.inputs])
-        if cached and (embeds or outcome.status):  # sccache may be the cause of a failure; nvcc alone has the last word
-            outcome, cached = launch.run(direct, cached=False), False
-        if not outcome.status:
-            self.record("compiled" if cached else "uncached", source)
+        cached = (self.cell["sccache"] or not self.nvcc) and not replay.is_toolchain(source)
+
+        def attempt(threads: int) -> launch.Outcome:
+            own = ["--threads", str(threads), *[_STEADY_NAMES] * (not cached)] if self.nvcc else []
+            command = [self.real, *words_of(options), "-o", output, *own]
+            return launch.run(command, cached=cached, toolchain=self.cell["toolchain"])
+
+        outcome = attempt(len(held))
+        if not outcome.status and len(held) > 1 and not outcome.is_complete():
+            outcome = attempt(1)  # two passes listed their headers at the same moment, and garbled the list
         inputs = sorted({source, *outcome.inputs})
+        if cached and (outcome.status or _embeds_files(inputs)):  # the compiler alone has the last word on a failure
+            cached = False
+            outcome = attempt(len(held))
+            inputs = sorted({source, *outcome.inputs})
         for slot in held:
             os.close(slot)
         entry = replay.Entry(inputs, {"object": replay.read(output) or b""}, outcome.messages)
-        if not (outcome.status or embeds) and outcome.inputs and all(map(os.path.isfile, inputs)):
-            memo.keep(entry)
+        if not outcome.status:
+            self.record("compiled" if cached else "uncached", source)
+            if outcome.is_complete() and not _embeds_files(inputs):
+                memo.keep(entry)
         return outcome.status, entry
 
     def identify(self, options: list[Option]) -> int:
         """CMake's test of nvcc takes seconds in every build, and depends on nothing but the toolchain."""
         command = [self.real, *words_of(options)]
-        memo = replay.Memo([self.cell["toolchain"], command], [])
-        if not (entry := memo.find()):
-            from . import launch
+        with replay.Memo([self.cell["toolchain"], command], []) as memo:
+            if not (entry := memo.find()):
+                from . import launch
 
-            before = set(os.listdir())
-            outcome = launch.run(command, cached=False)
-            if outcome.status:
-                return _say(outcome.messages, outcome.status)
-            made = {name: data for name in sorted(set(os.listdir()) - before) if (data := replay.read(name))}
-            entry = replay.Entry(["CMakeCUDACompilerId.cu"], made, outcome.messages)
-            memo.keep(entry)
+                before = set(os.listdir())
+                outcome = launch.run(command, cached=False)
+                if outcome.status:
+                    return _say(outcome.messages, outcome.status)
+                made = {name: data for name in sorted(set(os.listdir()) - before) if (data := replay.read(name))}
+                entry = replay.Entry(["CMakeCUDACompilerId.cu"], made, outcome.messages)
+                memo.keep(entry)
         for name, data in entry.outputs.items():
             replay.write(f"./{os.path.basename(name)}", data)
         # CMake links CUDA targets with the first g++ on the PATH that nvcc prints here, which must be the wrapper.
@@ -156,7 +165,7 @@ class Compiler:
         )
 
     def record(self, event: str, source: str) -> None:
-        if not replay.is_toolchain(source):
+        if not (replay.is_toolchain(source) or "/CMakeScratch/" in source):
             with open(f"{RUN}/compiles", "a", errors="surrogateescape") as file:
                 file.write(f"{event} {source}\n")
 

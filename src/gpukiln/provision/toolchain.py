@@ -17,7 +17,7 @@ from gpukiln.reporting import Reporter
 from gpukiln.settings import Settings
 
 LICENCES = "licences"  # in an environment whose code may end up in a wheel: a folder of texts for each package
-_LAYOUT = 2  # raise when an environment made from the same pins would differ
+_LAYOUT = 3  # raise when an environment made from the same pins would differ
 _PLACES: Mapping[Role, str] = {
     "base": inside.BASE,
     "conda-build": inside.CONDA_BUILD,
@@ -80,6 +80,8 @@ class Provisioner:
             conda.install(pins, scratch, self.settings, self.reporter, target=Path(place or final))
             if place == inside.TOOLCHAIN:
                 self._finish_cuda(scratch, platform)
+            if place == inside.CONDA_BUILD:
+                _drop_file_lists(scratch)
             if place in (inside.TOOLCHAIN, inside.SYSTEM):
                 _copy_licences(scratch)
             if (scratch / "bin/python").exists():
@@ -151,6 +153,13 @@ class Provisioner:
 def _small_packages(site: Path) -> list[Path]:
     folders = [path for path in site.glob("*") if path.is_dir()]
     return [*site.glob("*.py"), *(path for path in folders if len(list(path.rglob("*.py"))) <= _MOST_MODULES_COMPILED)]
+
+
+def _drop_file_lists(prefix: Path) -> None:
+    """conda-build parses the records of its own environment for each package that it makes, and uses only the names."""
+    for path in prefix.glob("conda-meta/*.json"):
+        record = json.loads(path.read_bytes())
+        path.write_text(json.dumps({key: value for key, value in record.items() if key not in ("files", "paths_data")}))
 
 
 def _copy_licences(prefix: Path) -> None:

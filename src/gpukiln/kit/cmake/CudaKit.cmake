@@ -17,7 +17,7 @@ sys.modules["cudakit"] = importlib.util.module_from_spec(spec)
 importlib.import_module("cudakit.cmake_answers").main()
 ]])
   execute_process(
-    COMMAND "${Python_EXECUTABLE}" -B -c "${program}" "${kit}/__init__.py" ${ARGN}
+    COMMAND "${Python_EXECUTABLE}" -c "${program}" "${kit}/__init__.py" ${ARGN}
     RESULT_VARIABLE status OUTPUT_VARIABLE answer ERROR_VARIABLE problem)
   if(NOT status EQUAL 0)
     string(REPLACE "\n" "\n " problem " ${problem}") # CMake rewraps lines that are not indented.
