@@ -18,7 +18,7 @@ register(ROOT / "matrix.yaml")
 
 
 def python(session: nox.Session, *arguments: str) -> None:
-    session.run(sys.executable, *arguments)
+    session.run(sys.executable, *arguments, interrupt_timeout=120)  # time to remove containers after Ctrl-C
 
 
 @nox.session(python=False)
@@ -27,6 +27,20 @@ def lint(session: nox.Session) -> None:
     python(session, "-m", "ruff", "check")
     python(session, "-m", "ruff", "format", "--check")
     python(session, "-m", "mypy")
+    torch = ROOT / ".nox/torch"  # for its types alone, so without its dependencies
+    python(
+        session,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        f"--python={sys.executable}",
+        f"--target={torch}",
+        "torch==2.10.0",
+    )
+    session.run(sys.executable, "-m", "mypy", "packages/brt/src", "packages/gear/src", env={"PYTHONPATH": str(torch)})
     python(session, "-m", "gpukiln", "lock", "--check")
     python(session, "-m", "gpukiln", "ci", "--check")
 

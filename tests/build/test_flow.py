@@ -206,3 +206,10 @@ def test_dist_keeps_no_format_or_cell_that_the_sources_or_the_matrix_have_left_b
     assert [(each.cell, each.format) for each in found.artifacts] == [("tiny-cu129-py312", "wheel")]
     assert [each.id for each in found.cells] == ["tiny-cu129-py312"]
     assert not list(project.dist.rglob("*.conda"))
+
+
+def test_after_an_edit_one_of_the_cells_that_run_side_by_side_compiles_it(flow, tmp_path):
+    project = flow[0].copy(tmp_path)
+    project.edit("tiny/csrc/two.cu", "0x62626201", "0x62626208")
+    run = project.build("--cuda", "12", "--format", "wheel", "--jobs", "2")
+    assert (len(run.cells), run.count("compiled"), run.count("device_compiles")) == (2, 1, 2)

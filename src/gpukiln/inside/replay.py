@@ -55,9 +55,12 @@ class Memo:
         self._folders = folders
 
     def __enter__(self) -> "Memo":
-        """Wait while another cell runs this command for the first time; or be that cell, and make the others wait."""
+        """Wait while another cell of this run is the first to compile this command, or be that cell.
+
+        Those that still miss after it depend on their Python or the like, and need not wait for each other.
+        """
         self._lock = slots.hold(f"{SLOTS}/{os.path.basename(self._place)}")
-        if os.path.isdir(self._place):
+        if os.fstat(self._lock).st_size:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
         return self
 
@@ -96,6 +99,7 @@ class Memo:
         try:
             os.makedirs(self._place, exist_ok=True)
             write(f"{self._place}/{digest(content)}", content)
+            os.write(self._lock, b"compiled")
         except OSError:
             return  # a full or read-only cache costs time, not the build
 

@@ -55,7 +55,7 @@ class Compiler:
         if inputs and not having(options, *_NO_LINK):
             return self.link(options)
         if len(inputs) == 1 and having(options, *_COMPILE) and _is_cacheable(options):
-            return self.compile(options, inputs[0])
+            return self.compile(options, _steady_path(*having(options, "")))
         steady = self.nvcc and having(options, *_COMPILE) and not having(options, "-keep", "--keep", "--keep-dir")
         return self.pass_on(words_of(options) + [_STEADY_NAMES] * bool(steady), heavy=bool(inputs))
 
@@ -165,9 +165,16 @@ class Compiler:
         )
 
     def record(self, event: str, source: str) -> None:
-        if not (replay.is_toolchain(source) or "/CMakeScratch/" in source):
+        if "/CMakeScratch/" not in os.getcwd():
             with open(f"{RUN}/compiles", "a", errors="surrogateescape") as file:
                 file.write(f"{event} {source}\n")
+
+
+def _steady_path(source: Option) -> str:
+    """CMake runs each of its checks in a folder with a random name. A relative path is the same each time."""
+    if "/CMakeScratch/" in source.value and os.path.dirname(source.value) == os.getcwd():
+        source.value = source.words[0] = os.path.basename(source.value)
+    return source.value
 
 
 def _flags(options: list[Option]) -> list[str]:
