@@ -20,8 +20,7 @@ _KINDS = ("docker", "podman", "embedded")
 _ANSWER_SECONDS = 60
 _NO_CONTAINER = (
     "start Docker or Podman; or allow user namespaces (sysctl user.max_user_namespaces=15000, and on Ubuntu "
-    "kernel.apparmor_restrict_unprivileged_userns=0) and, if it asks for newuidmap, install uidmap; "
-    "inside another container, give that one --privileged"
+    "kernel.apparmor_restrict_unprivileged_userns=0); inside another container, give that one --privileged"
 )
 
 
@@ -114,8 +113,12 @@ def _embedded(prefix: Path, settings: Settings, named_image: str | None) -> Path
         _toml({"storage": storage, f"storage.options.{driver}": {"ignore_chown_errors": "true"}}),
     )
     files.write(state / "policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}\n')
-    exports = {"CONTAINERS_CONF": state / "containers.conf", "CONTAINERS_STORAGE_CONF": state / "storage.conf"}
+    exports: dict[str, Path | str] = {
+        "CONTAINERS_CONF": state / "containers.conf",
+        "CONTAINERS_STORAGE_CONF": state / "storage.conf",
+    }
     exports |= {"XDG_RUNTIME_DIR": running, "XDG_DATA_HOME": state, "XDG_CACHE_HOME": state}
+    exports["USER"] = "gpukiln-rootless"  # a name with no range in /etc/subuid, which would call for newuidmap
     podman, policy = shlex.quote(str(prefix / "bin/podman")), shlex.quote(f"--signature-policy={state}/policy.json")
     script = [
         "#!/bin/sh",
