@@ -98,7 +98,7 @@ class Job:
         (tools / "python3").write_text(_PYTHON3)
         (tools / "python3").chmod(0o755)
         run.runners[name] = expand(self.job["runs-on"], context)
-        self.context = context | {"runner": {"temp": str(temp)}, "steps": {}}
+        self.context = context | {"runner": {"temp": str(temp)}, "steps": {}, "vars": {}}
         self.env = run.env | GIT_ENV | (run.gpu_env if "self-hosted" in str(run.runners[name]) else {})
         self.env |= {"CI": "true", "GITHUB_ACTIONS": "true", "GITHUB_JOB": name, "GITHUB_SHA": "0" * 40}
         self.env |= {"GITHUB_WORKSPACE": str(self.workspace), "RUNNER_TEMP": str(temp)}
