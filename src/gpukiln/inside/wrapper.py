@@ -32,6 +32,7 @@ _READ_BY_COMPILERS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_D
 _TO_HOST = ("-Xcompiler", "--compiler-options")
 _DEBUG = ("-g", "-G", "-lineinfo", "--debug", "--device-debug", "--generate-line")
 _STEADY_NAMES = "--objdir-as-tempdir"  # or nvcc, without sccache, leaves its process id in the object
+_CMAKE_IDENTIFIES = ("CMakeCCompilerId.c", "CMakeCXXCompilerId.cpp", "CMakeCUDACompilerId.cu")
 _HIDDEN = "libstdc++.a:libnccl_static.a:libcudart_static.a"
 
 
@@ -48,8 +49,8 @@ class Compiler:
             words = [*before, *words, *after]
         options = args.parse(words, self.nvcc)
         inputs = [option.value for option in having(options, "")]
-        if inputs == ["CMakeCUDACompilerId.cu"]:
-            return self.identify(without(options, *args.HOST_COMPILER_FLAGS))
+        if len(inputs) == 1 and inputs[0] in _CMAKE_IDENTIFIES and not having(options, *_COMPILE):
+            return self.identify(without(options, *args.HOST_COMPILER_FLAGS), inputs[0])
         if self.nvcc:
             options = self.with_targets(without(options, *args.HOST_COMPILER_FLAGS, *args.THREAD_FLAGS), inputs)
         if inputs and not having(options, *_NO_LINK):
@@ -138,8 +139,8 @@ class Compiler:
                 memo.keep(entry)
         return outcome.status, entry
 
-    def identify(self, options: list[Option]) -> int:
-        """CMake's test of nvcc takes seconds in every build, and depends on nothing but the toolchain."""
+    def identify(self, options: list[Option], source: str) -> int:
+        """CMake's first test of each compiler takes time in every build, and depends only on the toolchain."""
         command = [self.real, *words_of(options)]
         with replay.Memo([self.cell["toolchain"], command], []) as memo:
             if not (entry := memo.find()):
@@ -150,7 +151,7 @@ class Compiler:
                 if outcome.status:
                     return _say(outcome.messages, outcome.status)
                 made = {name: data for name in sorted(set(os.listdir()) - before) if (data := replay.read(name))}
-                entry = replay.Entry(["CMakeCUDACompilerId.cu"], made, outcome.messages)
+                entry = replay.Entry([source], made, outcome.messages)
                 memo.keep(entry)
         for name, data in entry.outputs.items():
             replay.write(f"./{os.path.basename(name)}", data)
