@@ -21,13 +21,14 @@ from gpukiln.sources import archive
 
 _ZSTD_LEVEL = 10  # the default, 19, takes seven times as long for a tenth less
 # conda-build's own entry point, at less than half the cost: it looks at its build script often and not once in two
-# seconds, goes without LIEF (our audit checks the linking), and neither collects garbage nor tears itself down.
+# seconds, goes without LIEF and its check of the linking (our audit does that), and skips garbage and teardown.
 _LAUNCH = """
 import functools, gc, os, sys
 gc.disable()
 sys.modules["lief"] = None
-from conda_build import utils
+from conda_build import post, utils
 from conda_build.cli.main_build import execute
+post.check_overlinking = lambda *_: None
 utils.PopenWrapper = functools.partial(utils.PopenWrapper, time_int=0.1)
 os._exit(execute() or 0)
 """
