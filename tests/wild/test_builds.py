@@ -31,7 +31,7 @@ def test_the_binary_has_the_cells_sms_whatever_the_script_passed(built, cell):
 def test_each_artifact_imports_in_a_clean_environment(built):
     runs = built.tested()
     assert [run for run in runs if run[1] != "passed"] == []
-    assert len(runs) == 7
+    assert len(runs) == 8
 
 
 def test_the_version_comes_from_git_by_way_of_setup_requires(built):

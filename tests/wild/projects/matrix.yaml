@@ -22,6 +22,7 @@ packages:
     path: mesonic
     abi: none
     system_libraries: [{package: lz4-c, bundle: true}]
+    formats: [wheel, conda]
   made:
     path: made
     abi: none
