@@ -26,8 +26,8 @@ def main() -> None:
         raise SystemExit(str(error)) from None
 
 
-def _flag(env: Env, name: str, default: str) -> dict[str, str]:
-    return {"value": "ON" if flag(env, name, default == "ON") else "OFF"}
+def _flag(env: Env, name: str) -> dict[str, str]:
+    return {"value": "ON" if flag(env, name) else "OFF"}
 
 
 def _cuda(env: Env, nvcc: str, variable: str) -> dict[str, str]:
