@@ -23,6 +23,7 @@ from gpukiln.settings import Settings
 PLAIN = f"{inside.TOOLCHAIN}/{cuda_home.PLAIN}"
 NVCC = f"{inside.TOOLCHAIN}/bin/nvcc"
 TIMEOUT = 1800  # of any one command
+_STATIC_LIBSTDCXX = "/opt/peer/lib"
 _NOT_COPIED = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist")
 
 
@@ -53,7 +54,9 @@ class Member:
     @property
     def mounts(self) -> dict[str, Path]:
         """The toolchain and every Python, without gpukiln's compiler wrappers."""
-        return {place: path for each in self.toolchains for place, path in each.mounts.items() if place != inside.CODE}
+        found = {place: path for each in self.toolchains for place, path in each.mounts.items()}
+        wrappers = found.pop(inside.CODE)
+        return found | {_STATIC_LIBSTDCXX: wrappers / "lib"}
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class Workload:
             env.pop(name, None)
         path = [f"{inside.CUDA_HOME}/bin", PLAIN, f"{inside.BASE}/bin", "/usr/bin"]
         # manylinux's own GCC links the newer parts of libstdc++ statically; conda's must be told to.
-        return env | {"PATH": ":".join(path), "CC": "gcc", "CXX": "g++", "LDFLAGS": "-static-libstdc++"}
+        return env | {"PATH": ":".join(path), "CC": "gcc", "CXX": "g++", "LDFLAGS": f"-L{_STATIC_LIBSTDCXX}"}
 
     def options(self, read_only: Mapping[str, Path], writable: Mapping[str, Path], env: Mapping[str, str]) -> list[str]:
         variables = [f"--env={name}={value}" for name, value in env.items()]
