@@ -54,30 +54,51 @@ def run(
             file = stack.enter_context(log.open("ab", buffering=0))
             file.write(os.fsencode(f"$ {shlex.join(shown or argv)}\n"))
             sink, start = file.fileno(), file.tell()
-        child = stack.enter_context(_started(argv, env, cwd, sink))
+        child = stack.enter_context(_started(argv, env, cwd, sink, sink))
         try:
             out, err = child.communicate(stdin.encode(), timeout)
         except subprocess.TimeoutExpired:
             raise CommandError(f"{Path(argv[0]).name} did not finish in {timeout:g} s") from None
     raise_if_cancelled()
-    if log:
-        with log.open("rb") as written:
-            written.seek(start)
-            out, err = written.read(), b""
-    result = Result(child.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
-    if check and result.returncode:
-        tail = "\n".join(result.output.strip().splitlines()[-12:])
-        raise CommandError(f"{Path(argv[0]).name} exited with status {result.returncode}\n{tail}", result.output)
+    streams = [read_log(log, start)] if log else [out.decode(errors="replace"), err.decode(errors="replace")]
+    result = Result(child.returncode, *streams)
+    if check:
+        raise_if_failed(Path(argv[0]).name, result)
     return result
 
 
+def read_log(log: Path, start: int) -> str:
+    with log.open("rb") as written:
+        written.seek(start)
+        return written.read().decode(errors="replace")
+
+
+def raise_if_failed(program: str, result: Result) -> None:
+    if result.returncode:
+        tail = "\n".join(result.output.strip().splitlines()[-12:])
+        raise CommandError(f"{program} exited with status {result.returncode}\n{tail}", result.output)
+
+
 @contextmanager
-def _started(argv: list[str], env: Mapping[str, str], cwd: Path | None, sink: int) -> Iterator[subprocess.Popen[bytes]]:
+def piped(args: Args, env: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """A program that runs beside the block, with both its streams in `stdout`. The end of its input asks it to end."""
+    with _started([os.fspath(arg) for arg in args], env, None, subprocess.PIPE, subprocess.STDOUT) as child:
+        yield child
+        with suppress(BrokenPipeError, subprocess.TimeoutExpired):
+            assert child.stdin
+            child.stdin.close()
+            child.wait(_GRACE_SECONDS)
+
+
+@contextmanager
+def _started(
+    argv: list[str], env: Mapping[str, str], cwd: Path | None, out: int, err: int
+) -> Iterator[subprocess.Popen[bytes]]:
     """A child in a process group of its own, which ends with the block however that ends."""
     raise_if_cancelled()
     try:
         child = subprocess.Popen(
-            argv, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=sink, stderr=sink, start_new_session=True
+            argv, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
         )
     except OSError as error:
         raise CommandError(f"cannot start {argv[0]}: {error.strerror}") from None

@@ -69,6 +69,23 @@ def test_a_compiler_error_is_shown_and_the_other_cells_go_on(built):
     assert [cell.status for cell in manifest.read(built.dist).cells] == ["cached"]  # the failure goes with its package
 
 
+def test_a_recipe_that_fails_leaves_nothing_for_the_next_package_in_its_container(built):
+    add_second_package(built)
+    built.matrix(formats=["conda"], packages={"other": {"path": "other"}})
+    stock = (Path(__file__).parents[2] / "recipes/build.sh").read_text()
+    messy = (
+        '[ ! -e /tmp/left ] || exit 9\ntouch /tmp/left\n[ "$PKG_NAME" = other ] || { echo "error: no tiny"; exit 1; }'
+    )
+    built.write("recipes/build.sh", f"{messy}\n{stock}")
+    run = built.run("build", "--jobs", "1")
+    assert [(cell["status"], cell["message"][:14]) for _, cell in sorted(run.cells.items())] == [
+        ("built", ""),
+        ("failed", "error: no tiny"),
+    ]
+    assert "error: no tiny" in (built.dist / "logs/tiny-cu129-py312.log").read_text()
+    assert "error: no tiny" not in (built.dist / "logs/other-cu129-py312.log").read_text()
+
+
 def test_two_packages_that_are_one_project_are_refused(built):
     built.matrix(packages={"twin": {"path": "tiny"}})
     run = built.run("build")

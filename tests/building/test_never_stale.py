@@ -11,7 +11,7 @@ def test_a_python_edit_runs_no_compiler(built):
     built.edit("tiny/tiny/__init__.py", "def main", "EDITED = 1\n\n\ndef main")
     run = built.build()
     assert b"EDITED" in member(*run.artifacts(".whl"), "__init__.py")
-    assert (run.count("replayed"), run.count("compiled"), run.count("uncached")) == (3, 0, 0)
+    assert (run.count("replayed"), run.count("links_replayed"), run.count("started")) == (3, 1, 0)
 
 
 def test_an_edit_that_keeps_size_and_mtime_compiles_that_file_alone(built):

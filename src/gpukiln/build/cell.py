@@ -2,12 +2,11 @@
 
 import dataclasses
 import json
-import shutil
 import time
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpukiln import facts, files
@@ -41,14 +40,14 @@ class CellBuild:
         job, cell, workshop = self.job, self.cell, self.workshop
         with self._stage("provision"):
             sandbox = self._sandbox("wheel")
+            workshop.warm(job, sandbox)
         with self._stage("sdist"):
-            project = sandbox.folder.with_name("project")
-            entries = workshop.stage(job, sandbox, project, self.log)
+            entries = workshop.stage(job, sandbox, sandbox.project, self.log)
             self._left_out = {each.name for each in job.sources.entries} - {each.name for each in entries}
-            tests = project.with_name("suite.tar.gz")
+            tests = sandbox.folder.with_name("suite.tar.gz")
             test = suite.pack(cell.package, job.sources.entries or entries, tests, self._epoch)
         with self._stage("wheel"), self._compiling(sandbox):
-            raw = cibuildwheel.build(cell, sandbox, project, self.log)
+            raw = cibuildwheel.build(cell, sandbox, workshop.cibuildwheel(sandbox), self.log)
         on_compiled()
         with self._stage("repair"):
             static = found.pin if (found := workshop.static_nccl(cell)) else None
@@ -84,13 +83,16 @@ class CellBuild:
         with self._stage("conda"):
             sandbox = self._sandbox("conda")
             rendered = recipe.render(job, _metadata(file), wheel.artifact.audit.min_driver, workshop.planner)
+            conda_build.write_recipe(rendered, sandbox.folder)
             if compiles_for_conda(cell):
-                workshop.stage(job, sandbox, sandbox.folder / "project", self.log)
+                workshop.stage(job, sandbox, sandbox.project, self.log)
+                with self._compiling(sandbox):
+                    conda_build.compile_from_source(sandbox, self.log)
             else:
-                (sandbox.folder / "wheelhouse").mkdir()
-                shutil.copyfile(file, sandbox.folder / "wheelhouse" / file.name)
-            with self._compiling(sandbox) if compiles_for_conda(cell) else nullcontext():
-                made = conda_build.build(cell, sandbox, rendered, self._epoch, self.log)
+                files.copy(file, sandbox.folder / "wheelhouse" / file.name)
+                with workshop.packers.take(sandbox) as packer:
+                    packer.build(sandbox.folder, self.log)
+            made = conda_build.collect(sandbox.folder, self._epoch)
         report = self._audit(made, repair.left_to_others(cell, sandbox.toolchain))
         name, version, _ = made.name.rsplit("-", 2)
         artifact = dataclasses.replace(
@@ -135,9 +137,9 @@ class CellBuild:
         self._count(sandbox.folder)
 
     def _count(self, folder: Path) -> None:
-        events, stats = folder / "compiles", folder / "sccache.json"
-        lines = events.read_text(errors="replace").splitlines() if events.exists() else []
+        lines, stats = _lines(folder / "compiles"), folder / "sccache.json"
         counts = Counter(line.partition(" ")[0] for line in lines)
+        counts["started"] = len(_lines(folder / "started"))
         if stats.exists() and stats.stat().st_size:
             numbers = json.loads(stats.read_bytes())["stats"]
             counts["device_hits"] = numbers["cache_hits"]["counts"].get("PTX", 0)
@@ -164,6 +166,10 @@ class CellBuild:
             self._logging = True
         with self.log.open("a", encoding="utf-8") as file:
             file.writelines(f"== {line}\n" for line in lines)
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(errors="replace").splitlines() if path.exists() else []
 
 
 def _metadata(wheel: Path) -> Metadata:

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from gpukiln import facts, files, inside, process
+from gpukiln import facts, files, inside
 from gpukiln.build.sandbox import Sandbox
+from gpukiln.build.server import Server, copy_drivers
 from gpukiln.model import Cell, squeeze
 
 FILE_NAME = "cibuildwheel.toml"
@@ -40,15 +42,20 @@ create-args = [
 """
 
 
-def build(cell: Cell, sandbox: Sandbox, project: Path, log: Path) -> Path:
-    """Build the wheel of the unpacked sdist in `project`, and return it as the backend made it."""
-    config, wheelhouse = project.with_name(FILE_NAME), project.with_name("wheelhouse")
+def server(env: Mapping[str, str], folder: Path) -> Server:
+    """cibuildwheel for all the cells of a run, with a scratch folder of its own."""
+    copy_drivers(folder)
+    own = {"PYTHONPATH": str(folder), "CIBW_CACHE_PATH": str(folder), "NO_COLOR": "1", "GPUKILN_MOUNTED_AT": inside.RUN}
+    return Server("cibuildwheel", [sys.executable, "-P", "-u", "-m", "drivers.wheel"], {**env, **own})
+
+
+def build(cell: Cell, sandbox: Sandbox, driver: Server, log: Path) -> Path:
+    """Build the wheel of the sdist that is unpacked in the sandbox, and return it as the backend made it."""
+    config, wheelhouse = sandbox.folder.with_name(FILE_NAME), sandbox.folder / "wheelhouse"
     files.write(config, settings_text(cell, sandbox))
-    env = sandbox.host_env() | {"CIBW_CACHE_PATH": str(project.with_name("cibuildwheel")), "NO_COLOR": "1"}
-    env["PATH"] += f":{sandbox.toolchain.folders['base']}/bin"  # it needs a tar
     arguments = ["--platform=linux", f"--config-file={config}", f"--output-dir={wheelhouse}"]
     try:
-        process.run([sys.executable, "-P", "-m", "cibuildwheel", *arguments], env=env, cwd=project, log=log)
+        driver.run(arguments, cwd=str(sandbox.project), log=log, env=sandbox.host_env())
     finally:
         sandbox.reclaim()
     return next(wheelhouse.glob("*.whl"))

@@ -14,25 +14,13 @@ import zstandard
 from gpukiln import files, inside
 from gpukiln.build import recipe
 from gpukiln.build.sandbox import Sandbox
+from gpukiln.build.server import copy_drivers
 from gpukiln.errors import KilnError
-from gpukiln.lock.wants import compiles_for_conda
-from gpukiln.model import Cell
 from gpukiln.sources import archive
 
 _ZSTD_LEVEL = 10  # the default, 19, takes seven times as long for a tenth less
-# conda-build's own entry point, at less than half the cost: it looks at its build script often and not once in two
-# seconds, goes without LIEF and its check of the linking (our audit does that), and skips garbage and teardown.
-_LAUNCH = """
-import functools, gc, os, sys
-gc.disable()
-sys.modules["lief"] = None
-from conda_build import post, utils
-from conda_build.cli.main_build import execute
-post.check_overlinking = lambda *_: None
-utils.PopenWrapper = functools.partial(utils.PopenWrapper, time_int=0.1)
-os._exit(execute() or 0)
-"""
-_OPTIONS = [
+ARGUMENTS = [
+    "recipe",
     "--no-test",
     "--no-activate",
     "--no-anaconda-upload",
@@ -50,25 +38,36 @@ _VARIABLES = [
     "HOME=/tmp",
     "CONDA_NO_PLUGINS=1",
     "CONDA_SOLVER=classic",  # the others are plug-ins, and nothing is solved
+    f"PYTHONPATH={inside.RUN}",
     "PYTHONUNBUFFERED=1",
     "PYTHONUTF8=1",
     "PYTHONHASHSEED=0",  # it writes sets into the package
 ]
 
 
-def build(cell: Cell, sandbox: Sandbox, rendered: Mapping[str, str], epoch: int, log: Path) -> Path:
-    """Build the recipe in the container, where paths are fixed and no .condarc applies. Its sources are in place."""
+def driver(*variables: str) -> list[str]:
+    """The command for conda-build in a container, where paths are fixed and no .condarc applies."""
+    return [f"{inside.BASE}/bin/env", "-i", *_VARIABLES, *variables, "python", "-P", "-m", "drivers.conda"]
+
+
+def write_recipe(rendered: Mapping[str, str], folder: Path) -> None:
     for name, text in rendered.items():
-        files.write(sandbox.folder / "recipe" / name, text)
-    variables = list(_VARIABLES)
-    if compiles_for_conda(cell):
-        files.write(sandbox.folder / "environment", recipe.exports({**sandbox.env, **sandbox.secret_env}))
-        variables.append(f"GPUKILN_ENVIRONMENT={inside.RUN}/environment")
-    command = [f"{inside.BASE}/bin/env", "-i", *variables, "python", "-c", _LAUNCH, "recipe", *_OPTIONS]
-    sandbox.run(command, log)
-    made = next(sandbox.folder.glob("channel/*/*.conda"))
-    repack(made, sandbox.folder / made.name, epoch)
-    return sandbox.folder / made.name
+        files.write(folder / "recipe" / name, text)
+    (folder / "channel").mkdir()
+
+
+def compile_from_source(sandbox: Sandbox, log: Path) -> None:
+    """Build the recipe in the cell's own container, whose sources are in place."""
+    copy_drivers(sandbox.folder)
+    files.write(sandbox.folder / "environment", recipe.exports({**sandbox.env, **sandbox.secret_env}))
+    sandbox.run([*driver(f"GPUKILN_ENVIRONMENT={inside.RUN}/environment"), *ARGUMENTS], log)
+
+
+def collect(folder: Path, epoch: int) -> Path:
+    """The package that conda-build left in `folder`, with nothing of the time in it."""
+    made = next(folder.glob("channel/*/*.conda"))
+    repack(made, folder / made.name, epoch)
+    return folder / made.name
 
 
 def repack(source: Path, target: Path, epoch: int) -> None:

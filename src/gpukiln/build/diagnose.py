@@ -16,7 +16,7 @@ _ERRORS = (
     r"^.*(?:undefined reference to|ld: cannot find|multiple definition of).*",
     r"^CMake Error.*(?:\n  .*){0,4}",
     r"^meson\.build:.*ERROR.*",
-    r"^(?!subprocess\.|SystemExit)[\w.]*(?:Error|Exception): .*(?:\n  .*){0,8}",
+    r"^(?!subprocess\.|SystemExit|\S*BuildScriptException)[\w.]*(?:Error|Exception): .*(?:\n  .*){0,8}",
     r"^error: .*(?:\n  .*){0,8}",
     r"^.+(?=\n+(?:TIP .*\n)?ERROR Backend subprocess exited)",
     r"^.*(?:ERROR|Error).*",

@@ -23,6 +23,7 @@ from gpukiln.sources.snapshot import Snapshot
 # The parts of gpukiln that shape an artifact. They count beside its version, which a checkout does not change.
 _TOOL_CODE = (
     "build/*.py",
+    "drivers/*.py",
     "inside/*.py",
     "provision/*.py",
     "sources/*.py",

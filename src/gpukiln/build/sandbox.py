@@ -1,6 +1,6 @@
 """The container that one cell is built in: its mounts, its variables, and the settings of its compiler wrappers."""
 
-import json
+import marshal
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,11 @@ class Sandbox:
     secret_env: Mapping[str, str]  # passed by name, so that no value reaches a command line or a log
     label: str
 
+    @property
+    def project(self) -> Path:
+        """Where the sdist is unpacked."""
+        return self.folder / "project"
+
     def options(self) -> list[str]:
         mounts = self.engine.options(self.toolchain.mounts, {inside.RUN: self.folder, **self.writable})
         variables = [f"--env={name}={value}" for name, value in self.env.items() if name not in self.secret_env]
@@ -30,10 +35,12 @@ class Sandbox:
     def host_env(self) -> dict[str, str]:
         return {**self.secret_env, **self.engine.env}
 
-    def run(self, command: list[str], log: Path, *, workdir: str = inside.RUN) -> process.Result:
-        arguments = [self.engine.name, "run", "--rm", f"--workdir={workdir}", *self.options(), self.engine.image]
+    def command(self, inner: list[str], *options: str) -> list[str]:
+        return [self.engine.name, "run", "--rm", *options, *self.options(), self.engine.image, *inner]
+
+    def run(self, inner: list[str], log: Path, *, workdir: str = inside.RUN) -> process.Result:
         try:
-            return process.run([*arguments, *command], env=self.host_env(), log=log, shown=command)
+            return process.run(self.command(inner, f"--workdir={workdir}"), env=self.host_env(), log=log, shown=inner)
         finally:
             self.reclaim()
 
@@ -46,11 +53,12 @@ class Sandbox:
         settings = {
             "toolchain": self.toolchain.digest,
             "tree": files.digest(tree),
-            "gencode": cell.targets.gencode_flags(),
+            "environments": dict(self.toolchain.names),
+            "gencode": list(cell.targets.gencode_flags()),
             "force_sm": cell.package.force_sm,
             "slots": compilers,
             "sccache": sccache,
             "library_folders": [*prefixes, f"{inside.CUDA_HOME}/lib64", f"{inside.CUDA_HOME}/lib64/stubs"],
         }
-        files.write(self.folder / "cell.json", json.dumps(settings))
+        files.write(self.folder / inside.SETTINGS, marshal.dumps(settings, inside.MARSHAL_VERSION))
         environment.write_files(cell, self.folder)

@@ -1,4 +1,4 @@
-"""What the cells of one run share: a work folder, an engine, toolchains and sdists, each made at first need."""
+"""What the cells of one run share: a work folder, an engine, toolchains, sdists and tools, each made at first need."""
 
 import dataclasses
 import threading
@@ -12,12 +12,15 @@ from typing import Self
 import filelock
 
 from gpukiln import facts, files, inside, lock
-from gpukiln.build import environment, probe, staging
+from gpukiln.build import cibuildwheel, environment, probe, staging
 from gpukiln.build.budget import Budget
 from gpukiln.build.jobs import Job, Planner
+from gpukiln.build.packers import Packers
 from gpukiln.build.sandbox import Sandbox
+from gpukiln.build.server import Server
 from gpukiln.cache.shared import local_folder
 from gpukiln.errors import KilnError
+from gpukiln.lock.wants import compiles_for_conda
 from gpukiln.model import Cell, Format
 from gpukiln.provision import engine, nccl_sources, sdists
 from gpukiln.provision.toolchain import Provisioner
@@ -33,15 +36,18 @@ class Workshop:
         self.matrix, self.settings = planner.matrix, planner.settings
         self.provisioner = Provisioner(planner.lock, self.settings, reporter)
         self.folder = self.settings.home / "work" / uuid.uuid4().hex[:12]
+        self.packers = Packers(self.folder / "packers", max(1, budget.compilers // 2))
+        self._cibuildwheel: Server | None = None
         self._static_nccl: dict[str, nccl_sources.Found | KilnError] = {}
         self._engine: engine.Engine | None = None
-        self._finding_engine = threading.Lock()
+        self._starting = threading.Lock()
         self._warnings: set[str] = set()
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
         self._exit.enter_context(files.locked(self.folder.with_suffix(".lock")))
         self._exit.callback(self._clear, self.folder)
+        self._exit.callback(self.packers.close)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -91,6 +97,20 @@ class Workshop:
         env = environment.in_container(cell, self.matrix.source_date_epoch, self.budget.compilers)
         return Sandbox(found, toolchain, folder, writable, env, job.passed_env, _label(self.folder))
 
+    def cibuildwheel(self, sandbox: Sandbox) -> Server:
+        with self._starting:
+            if not self._cibuildwheel:
+                self._cibuildwheel = cibuildwheel.server(sandbox.engine.env, self.folder / "cibuildwheel")
+                self._exit.callback(self._cibuildwheel.close)
+            return self._cibuildwheel
+
+    def warm(self, job: Job, sandbox: Sandbox) -> None:
+        """Start loading the tools that the job will need. Until the first sdist is made, the other cores are idle."""
+        self.cibuildwheel(sandbox).start()
+        if "conda" in job.formats and not compiles_for_conda(job.cell):
+            with suppress(KilnError):  # the wheel can do without; the conda stage reports it
+                self.packers.warm(self.sandbox(job, "conda"))
+
     def stage(self, job: Job, sandbox: Sandbox, project: Path, log: Path) -> list[archive.Entry]:
         """Unpack the package's sdist into `project`, set the sandbox up to compile it, and return its files."""
         cell, compilers = job.cell, self.budget.compilers
@@ -121,7 +141,7 @@ class Workshop:
             return next(folder.glob("*"), None) or staging.make_sdist(job.sources, sandbox, folder, log)
 
     def _find_engine(self, cell: Cell, base: Path) -> engine.Engine:
-        with self._finding_engine:
+        with self._starting:
             if not self._engine:
                 self._engine = engine.find(self.provisioner, base, facts.PLATFORMS[cell.platform], self.matrix.image)
                 for held in self.folder.parent.glob("*.lock"):  # one that is free was a killed run's

@@ -22,6 +22,8 @@ from gpukiln.terminal import Mark, Terminal
 
 _MARKS: dict[str, Mark] = {"built": "ok", "cached": "ok", "failed": "failed", "unavailable": "skipped"}
 
+_COUNTS = ("replayed", "compiled", "uncached", "device_compiles", "device_hits", "links", "links_replayed", "started")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_matrix_arguments(parser)
@@ -104,10 +106,7 @@ def _as_json(result: Result, out: Path) -> dict[str, object]:
         "seconds": cell.seconds,
         "message": cell.message,
         "fix": cell.fix,
-        "compiles": {
-            name: result.counts.get(name, 0)
-            for name in ("replayed", "compiled", "uncached", "device_compiles", "device_hits")
-        },
+        "compiles": {name: result.counts.get(name, 0) for name in _COUNTS},
     }
 
 

@@ -18,6 +18,7 @@ _RATES = {
     "cells": (["cells_cached"], ["cells_built"]),
     "sources": (["replayed"], ["compiled", "uncached"]),
     "device compiles": (["device_hits"], ["device_compiles"]),
+    "links": (["links_replayed"], ["links"]),
 }
 
 

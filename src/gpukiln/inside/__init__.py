@@ -18,4 +18,6 @@ SYSTEM = "/opt/kiln/system"
 TOOLCHAIN = "/opt/kiln/toolchain"
 TORCH = "/opt/kiln/torch"
 
+SETTINGS = "cell.marshal"  # in RUN. Importing json would double the time that the wrapper takes to start
+MARSHAL_VERSION = 2  # every Python reads it, and equal values give equal bytes
 SITES = (MEMBERS, TORCH, REQUIRES)  # folders of unpacked wheels, on the build's sys.path

@@ -1,7 +1,6 @@
 """Taking a compiler's command line apart."""
 
 import os
-import shlex
 
 SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".C")
 INCLUDE_FLAGS = ("-isystem", "-iquote", "-idirafter", "--system-include", "--include-path", "-I")
@@ -19,7 +18,28 @@ DEP_SWITCHES = (
 HOST_COMPILER_FLAGS = ("-ccbin", "--compiler-bindir")
 THREAD_FLAGS = ("-t", "--threads")
 LINK_FLAGS = ("-l", "-L", "-Xlinker", "--linker-options", "--library", "--library-path", "-shared", "--shared")
+TO_OBJECT = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
+TO_TEXT_OR_CUBIN = (
+    "-E",
+    "-S",
+    "-M",
+    "-MM",
+    "-fsyntax-only",
+    "-ptx",
+    "--ptx",
+    "-cubin",
+    "--cubin",
+    "-fatbin",
+    "--fatbin",
+)
 
+# Flags with further inputs or outputs, which a cache would not notice.
+_UNCACHEABLE = (
+    *("-save-temps", "--save-temps", "-keep", "--keep", "-gsplit-dwarf", "--coverage", "-fprofile", "-ftest-coverage"),
+    *("-fdump", "-fstack-usage", "-fplugin", "-fmodules", "-specs", "--specs", "-Wp,", "-Winvalid-pch", "-B", "-odir"),
+    *("--output-directory", "-march=native", "-mtune=native", "--dryrun", "-dryrun", "-###", "-time", "--time"),
+)
+_TO_HOST = ("-Xcompiler", "--compiler-options")
 _JOINED = ("-I", "-L", "-l", "-o", "-D", "-U", "-MF", "-MT", "-MQ", "-isystem", "-iquote", "-idirafter")
 _WITH_VALUE = frozenset(
     {*INCLUDE_FLAGS, *ARCH_FLAGS, *OUTPUT_FLAGS, *DEPFILE_FLAGS, *DEPTARGET_FLAGS, *HOST_COMPILER_FLAGS, *THREAD_FLAGS}
@@ -89,6 +109,8 @@ def _expand(words: list[str], nvcc: bool) -> list[str]:
         else:
             paths = [word[1:]] if word.startswith("@") and os.path.isfile(word[1:]) else []
         for path in paths:
+            import shlex
+
             with open(path, errors="surrogateescape") as file:
                 expanded += _expand(shlex.split(file.read()), nvcc)
         expanded += [] if paths else [word]
@@ -105,3 +127,24 @@ def without(options: list[Option], *flags: str) -> list[Option]:
 
 def words_of(options: list[Option]) -> list[str]:
     return [word for option in options for word in option.words]
+
+
+def last(options: list[Option], *flags: str) -> str:
+    return next((option.value for option in reversed(having(options, *flags))), "")
+
+
+def flags(options: list[Option]) -> list[str]:
+    """Each flag with its value, and those that nvcc hands to the host compiler one by one."""
+    return [
+        flag
+        for option in options
+        for flag in (option.value.replace(" ", ",").split(",") if option.flag in _TO_HOST else ["=".join(option.words)])
+    ]
+
+
+def is_cacheable(options: list[Option]) -> bool:
+    special = any(flag.startswith(_UNCACHEABLE) or flag.endswith("-header") for flag in flags(options))
+    inputs = [option.value for option in having(options, "")]
+    odd_source = having(options, *TO_OBJECT) and not all(name.endswith(SOURCES) for name in inputs)
+    odd_output = having(options, *TO_TEXT_OR_CUBIN) or last(options, *OUTPUT_FLAGS).startswith(("/dev/", "-"))
+    return not (special or odd_source or odd_output)

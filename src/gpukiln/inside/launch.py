@@ -5,7 +5,8 @@ import re
 import subprocess
 import tempfile
 
-from . import BASE, OBJECTS, RUN, TOOLCHAIN, replay, slots
+from . import BASE, OBJECTS, RUN, replay, slots
+from .compiler import note_start, real_environment
 
 _SCCACHE = f"{BASE}/bin/sccache"
 _SCRATCH = "/tmp/sccache"
@@ -27,11 +28,6 @@ class Outcome:
         return bool(self.inputs) and all(map(os.path.isfile, self.inputs))
 
 
-def real_environment() -> dict[str, str]:
-    """The caller's, with the real GCC first on PATH: nvcc's own calls to it must not come back here."""
-    return {**os.environ, "PATH": f"{TOOLCHAIN}/plain:{os.environ.get('PATH', '')}"}
-
-
 def run(command: list[str], *, cached: bool, toolchain: str = "") -> Outcome:
     """Compile, and learn from GCC's preprocessor what every pass read. nvcc's own -MD reports only one pass."""
     with tempfile.NamedTemporaryFile("r", errors="surrogateescape") as rules:
@@ -39,13 +35,29 @@ def run(command: list[str], *, cached: bool, toolchain: str = "") -> Outcome:
         if cached:
             _start_server(toolchain)
             command, env = [_SCCACHE, *command], env | _SCCACHE_ENV
-        done = subprocess.run(command, env=env, capture_output=True, text=True, errors="surrogateescape", check=False)
+        done = _run(command, env)
         words = re.findall(r"(?:\\[ #]|[^\s\\])+", rules.read())
     if cached:
         replay.write(f"{RUN}/sccache.json", _sccache("--show-stats", "--stats-format=json").stdout)
     paths = {re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words if word != "rule:"}
     inputs = sorted(path for path in paths if not _NVCCS_OWN.search(path))
     return Outcome(done.returncode, [done.stdout, done.stderr], inputs)
+
+
+def link(command: list[str]) -> Outcome:
+    """Link, and learn from the linker what it read, less the driver's own temporary files."""
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = ["-Xlinker", f"--dependency-file={scratch}/read"]
+        done = _run([*command, *listing], real_environment() | {"TMPDIR": scratch})
+        rule = os.fsdecode(replay.read(f"{scratch}/read") or b"").partition("\n\n")[0]
+    paths = {line.removesuffix("\\").strip() for line in rule.splitlines()[1:]}
+    inputs = sorted(path for path in paths if not path.startswith(f"{scratch}/"))
+    return Outcome(done.returncode, [done.stdout, done.stderr], inputs)
+
+
+def _run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+    note_start(command)
+    return subprocess.run(command, env=env, capture_output=True, text=True, errors="surrogateescape", check=False)
 
 
 def _start_server(toolchain: str) -> None:

@@ -64,18 +64,29 @@ def find(provisioner: Provisioner, base: Path, platform: facts.Platform, named_i
     reasons = []
     for kind in [chosen] if chosen else _KINDS:
         env = settings.host_env("DOCKER_", "CONTAINER_", "CONTAINERS_", "DBUS_", "REGISTRY_")
+        image_name, worked = named_image or image.name(base), None
         if kind == "embedded":
             launcher = _embedded(provisioner.conda_env(PODMAN, None, platform), settings, named_image)
             env = settings.host_env("REGISTRY_") | {"PATH": f"{launcher}{os.pathsep}{env['PATH']}"}
-        engine = Engine("docker" if kind == "docker" else "podman", env, named_image or image.name(base), base)
+            worked = launcher.with_name("storage") / f"worked-{files.digest(image_name)[:16]}"
+        engine = Engine("docker" if kind == "docker" else "podman", env, image_name, base)
         try:
-            _try(engine, platform, settings, assemble=not named_image)
+            if not (worked and worked.is_file() and worked.read_text() == _surroundings()):
+                _try(engine, platform, settings, assemble=not named_image)
+            if worked:
+                files.write(worked, _surroundings())
         except CommandError as error:
             said = (error.output.strip() or error.message).splitlines()[-1]
             reasons.append(f"\n  {kind}: {said if shutil.which(engine.name, path=env['PATH']) else 'not installed'}")
         else:
             return engine
     raise KilnError(f"no container can start, and cibuildwheel needs one:{''.join(reasons)}", _NO_CONTAINER)
+
+
+def _surroundings() -> str:
+    """The embedded Podman has no daemon that could stop, so it is tried again only when these differ."""
+    namespaces = [str(Path("/proc/self/ns", kind).readlink()) for kind in ("user", "mnt")]
+    return files.digest(Path("/proc/sys/kernel/random/boot_id").read_text(), os.getuid(), namespaces)
 
 
 def _try(engine: Engine, platform: facts.Platform, settings: Settings, *, assemble: bool) -> None:
@@ -118,6 +129,7 @@ def _embedded(prefix: Path, settings: Settings, named_image: str | None) -> Path
         "CONTAINERS_STORAGE_CONF": state / "storage.conf",
     }
     exports |= {"XDG_RUNTIME_DIR": running, "XDG_DATA_HOME": state, "XDG_CACHE_HOME": state}
+    exports["PODMAN_IGNORE_CGROUPSV1_WARNING"] = "1"
     exports["USER"] = "gpukiln-rootless"  # a name with no range in /etc/subuid, which would call for newuidmap
     podman, policy = shlex.quote(str(prefix / "bin/podman")), shlex.quote(f"--signature-policy={state}/policy.json")
     script = [

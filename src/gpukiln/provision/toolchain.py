@@ -31,12 +31,15 @@ _SHEBANG = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|.*python[\w.]*)\n")
 _MOST_MODULES_COMPILED = 600  # a build imports only a sliver of a larger package
 # Found before the real libstdc++.so, which is newer than manylinux allows.
 _STATIC_LIBSTDCXX = "GROUP(-l:libstdc++.a AS_NEEDED(-ldl -lpthread -lm))\n"
+# Without -D, conda's ar writes the time into an archive, whatever SOURCE_DATE_EPOCH says.
+_TIMELESS = '#!/bin/sh\ncase " $* " in *" -- "*) exec {real} "$@" ;; esac\nexec {real} "$@" -D\n'
 
 
 @dataclass(frozen=True)
 class Toolchain:
     folders: Mapping[Role, Path]
     mounts: Mapping[str, Path]  # by path in the container
+    names: Mapping[str, str]  # of the environments behind the mounts. A name stands for its content
     digest: str  # of the compilers and their wrappers
 
 
@@ -69,8 +72,9 @@ class Provisioner:
         if "cuda" in folders:
             mounts[inside.CUDA_HOME] = folders["cuda"] / cuda_home.CLASSIC
             mounts[inside.CODE] = self._wrappers(folders["base"])
-        named = [mounts[place].name for place in (inside.BASE, inside.TOOLCHAIN, inside.CODE) if place in mounts]
-        return Toolchain(folders, mounts, files.digest(named))
+        names = {place: folder.relative_to(self.settings.home).as_posix() for place, folder in mounts.items()}
+        compilers = [names.get(place) for place in (inside.BASE, inside.TOOLCHAIN, inside.CODE)]
+        return Toolchain(folders, mounts, names, files.digest(compilers))
 
     def conda_env(self, want: Want, place: str | None, platform: facts.Platform) -> Path:
         """`place` is the environment's path in the container; with none, it is for use on the host."""
@@ -133,10 +137,12 @@ class Provisioner:
                 files.copy(module, scratch / "inside" / module.name)
             for name, tool in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
                 _script(scratch / "bin" / name, _launcher(tool))
+            for name in ("ar", "ranlib", "gcc-ar", "gcc-ranlib"):
+                _script(scratch / "bin" / name, _TIMELESS.format(real=f"{inside.TOOLCHAIN}/{cuda_home.PLAIN}/{name}"))
             files.write(scratch / "lib/libstdc++.so", _STATIC_LIBSTDCXX)
             self._compile(base, [scratch / "inside"])
 
-        content = [_LAYOUT, _STATIC_LIBSTDCXX, base.name, *map(files.sha256_file, modules)]
+        content = [_LAYOUT, _STATIC_LIBSTDCXX, _TIMELESS, base.name, *map(files.sha256_file, modules)]
         return envs.ensure("wrappers", content, make, self.settings, self.reporter)
 
     def _compile(self, python: Path, paths: list[Path], skip: str = "^$") -> None:
