@@ -31,7 +31,7 @@ from gpukiln.settings import Settings
 from gpukiln.terminal import Terminal
 
 _LETTERS = dict(zip("abcd", PARTS, strict=True))
-_CALLS = ("cicc", "ptxas", "cc1plus", "preprocess", "checks")
+_CALLS = ("cicc", "ptxas", "cc1plus", "links", "preprocess", "checks")
 _VERDICTS = {True: "holds", False: "MISSED", None: ""}
 
 

@@ -61,7 +61,7 @@ class Figures:
         if saved["version"] > FORMAT_VERSION:
             raise UsageError(f"these figures have format version {saved['version']}", "use a newer checkout")
         steps = {
-            name: Case(Measure(**step["measure"]), tuple(step["built"]), step["changed"])
+            name: Case(Measure(**step["measure"]), tuple(step["built"]), step["changed"], step.get("started", 0))
             for name, step in saved["steps"].items()
         }
         return cls(saved["workload"], steps, saved["plan_seconds"], saved["failures"])
@@ -91,7 +91,7 @@ class Figures:
         judges = {
             "gpukiln cold": ("device compiles", "one for each source and SM", self._once_each),
             "nothing changed": ("", "under 1 s, with no container", _at_once),
-            "one .py edited": ("", "no source compiles; one member repacked", _repacked),
+            "one .py edited": ("", "no compiler runs; one member repacked", _repacked),
             "one .cu edited": ("", "only that file compiles", _one_file),
             "fresh checkout": ("", "no compiler runs", _no_compiler),
             "one SM added": ("", "only that SM compiles", _one_sm),
@@ -124,11 +124,9 @@ def _at_once(case: Case) -> tuple[str, bool]:
 
 
 def _repacked(case: Case) -> tuple[str, bool]:
-    members, calls = {cell.rpartition("-cu")[0] for cell in case.built}, case.measure.calls
-    measured = (
-        f"{case.measure.compiles} compiles, {calls.get('checks', 0)} checks; {', '.join(sorted(members))} repacked"
-    )
-    return measured, not case.measure.compiles and members == {case.changed.partition("/")[0]}
+    members = {cell.rpartition("-cu")[0] for cell in case.built}
+    measured, holds = _no_compiler(case)
+    return f"{measured}; {', '.join(sorted(members))} repacked", holds and members == {case.changed.partition("/")[0]}
 
 
 def _one_file(case: Case) -> tuple[str, bool]:
@@ -138,7 +136,7 @@ def _one_file(case: Case) -> tuple[str, bool]:
 
 
 def _no_compiler(case: Case) -> tuple[str, bool]:
-    runs = sum(count for kind, count in case.measure.calls.items() if kind != "containers")
+    runs = max(case.measure.runs, case.started)
     return f"{runs} runs, {case.measure.wall:.2f} s", not runs
 
 

@@ -23,6 +23,7 @@ class Case:
     measure: Measure
     built: tuple[str, ...] = ()  # the cells that were not cached
     changed: str = ""  # the file, from the project's folder, or the SM
+    started: int = 0  # compilers, by gpukiln's own count, which misses no short run
 
 
 class Kiln:
@@ -90,8 +91,9 @@ class Kiln:
             shutil.copytree(project / "dist/logs", log.with_suffix(""), dirs_exist_ok=True)
         if results[0].returncode:
             raise KilnError(f"gpukiln build failed:\n{results[0].stderr.strip()[-1500:]}", f"read {log}")
-        cells = json.loads(results[0].stdout)["cells"]
-        return Case(measure, tuple(cell["id"] for cell in cells if cell["status"] != "cached"), changed)
+        built = [cell for cell in json.loads(results[0].stdout)["cells"] if cell["status"] != "cached"]
+        started = sum(cell["compiles"]["started"] for cell in built)
+        return Case(measure, tuple(cell["id"] for cell in built), changed, started)
 
 
 def planning() -> dict[str, float]:

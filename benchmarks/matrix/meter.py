@@ -20,7 +20,7 @@ _TICK = 0.01
 _TICKS_PER_WEIGHING = 20
 _YOUNG_TICKS = 10  # a new process is looked at this often, for it takes its name only at exec
 _CHECKS = re.compile(r"CMake(C|CXX|CUDA)Compiler|cmTC_|\ba_dlink\.|\bprobe\.")
-_TOOLS = {"cicc": "cicc", "ptxas": "ptxas", "cc1plus": "cc1plus", "cc1": "cc1plus"}
+_TOOLS = {"cicc": "cicc", "ptxas": "ptxas", "cc1plus": "cc1plus", "cc1": "cc1plus", "collect2": "links"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ class Measure:
     device: dict[str, int] = field(default_factory=dict)  # cicc's runs, by "source compute_XX"
 
     @property
-    def compiles(self) -> int:
-        return sum(self.calls.get(tool, 0) for tool in set(_TOOLS.values()))
+    def runs(self) -> int:
+        """Of every part of a compiler, the linker among them."""
+        return sum(count for kind, count in self.calls.items() if kind != "containers")
 
 
 def total(parts: Iterable[Measure]) -> Measure:
