@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from gpukiln.lock import file as lock_file
 from gpukiln.provision import pypi
 from support.projects import member, output
@@ -102,3 +104,32 @@ def test_a_header_that_is_only_asked_for_with_has_include(built):
     assert built.build().holds(0x62626201)
     built.matrix({"env": {"FLAGS": "-Iinclude/extra"}})
     assert built.build().holds(0x62626207)
+
+
+@pytest.mark.parametrize(("source", "line"), [("module.c", "int"), ("two.cu", 'extern "C" int')])
+def test_a_comment_that_moves_a_line_number_which_the_compiler_fills_in(built, source, line):
+    path = f"tiny/csrc/{source}"
+    text = f"{(built.root / path).read_text()}{line} line(void) {{ return 0x74740000 + __builtin_LINE(); }}\n"
+    for blank in (0, 1):
+        built.write(path, "// moved\n" * blank + text)
+        assert built.build().holds(0x74740000 + blank + text.count("\n"))
+
+
+@pytest.mark.parametrize(
+    ("source", "env"),
+    [
+        ("two.cu", {"FLAGS": "-lineinfo"}),
+        ("two.cu", {"FLAGS": "-G"}),
+        ("two.cu", {"FLAGS": "-Xcompiler -g"}),
+        ("module.c", {"CFLAGS": "-g"}),
+    ],
+)
+def test_a_comment_that_moves_the_lines_in_debug_information(built, tmp_path, source, env):
+    built.matrix({"env": env})
+    before = built.build().artifacts(".whl")[0].read_bytes()
+    built.write(f"tiny/csrc/{source}", "// moved\n" + (built.root / "tiny/csrc" / source).read_text())
+    warm, cold = (
+        each.build().artifacts(".whl")[0].read_bytes() for each in (built, built.copy(tmp_path / "cold", cache=False))
+    )
+    assert before != cold
+    assert warm == cold

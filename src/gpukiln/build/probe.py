@@ -10,6 +10,7 @@ from gpukiln.model import Cell
 from gpukiln.settings import Settings
 
 _TOOLS = ((inside.TOOLCHAIN, "cuda-nvcc"), (inside.TOOLCHAIN, "gcc"), (inside.BASE, "sccache"))
+_UNDER = f"{inside.CODE}/{inside.UNDER_SCCACHE}"
 _SOURCE = """
 #ifdef __CUDA_ARCH__
 #include "device.h"
@@ -21,12 +22,12 @@ __global__ void probe(int *out) { *out = DEVICE; }
 """
 # Three objects that must all differ: the first, then after an edit that only the device passes or the host pass sees.
 _SCRIPT = f"""
-export PATH={inside.TOOLCHAIN}/plain:$PATH
+export PATH={_UNDER}:{inside.TOOLCHAIN}/plain:$PATH
 export SCCACHE_DIR=/tmp/probe SCCACHE_SERVER_UDS=/tmp/probe.socket SCCACHE_DIRECT=false
 for version in 11 21 22; do
   echo "#define DEVICE ${{version:0:1}}" >device.h
   sed "s/HOST/${{version:1}}/" probe.in >probe.cu
-  {inside.BASE}/bin/sccache {inside.TOOLCHAIN}/bin/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" && continue
+  {inside.BASE}/bin/sccache {_UNDER}/nvcc -Xcompiler -fPIC -c probe.cu -o $version.o "$@" && continue
   {inside.TOOLCHAIN}/bin/nvcc -c probe.cu -o plain.o "$@"
   exit 1
 done

@@ -17,6 +17,7 @@ DEP_SWITCHES = (
 )
 HOST_COMPILER_FLAGS = ("-ccbin", "--compiler-bindir")
 THREAD_FLAGS = ("-t", "--threads")
+STEADY_NAMES = "--objdir-as-tempdir"  # or nvcc, without sccache, leaves its process id in the object
 LINK_FLAGS = ("-l", "-L", "-Xlinker", "--linker-options", "--library", "--library-path", "-shared", "--shared")
 TO_OBJECT = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
 TO_TEXT_OR_CUBIN = (

@@ -2,13 +2,13 @@
 
 import os
 
+from . import SLOTS, depfile, headers, replay, slots
 from . import arguments as args
-from . import depfile, headers, replay, slots
 from .arguments import Option, having, last, without, words_of
 from .compiler import Compiler, record, say
 
-STEADY_NAMES = "--objdir-as-tempdir"  # or nvcc, without sccache, leaves its process id in the object
 _DEBUG = ("-g", "-G", "-lineinfo", "--debug", "--device-debug", "--generate-line")
+_NOT_DEBUG = ("-gencode", "-g0")
 
 
 def run(compiler: Compiler, options: list[Option], source: str) -> int:
@@ -22,6 +22,7 @@ def run(compiler: Compiler, options: list[Option], source: str) -> int:
         [compiler.real, *words_of(without(plain, *args.INCLUDE_FLAGS))],
     ]
     folders = [(each.flag, path) for each in having(plain, *args.INCLUDE_FLAGS) for path in each.value.split(",")]
+    twins = slots.hold(f"{SLOTS}/{replay.digest([key, folders])}")  # cells with the very same command wait to the end
     with replay.Memo(key, lambda inputs: headers.state(inputs, folders)) as memo:
         if entry := memo.find():
             record("replayed", source)
@@ -30,6 +31,7 @@ def run(compiler: Compiler, options: list[Option], source: str) -> int:
             status, entry = _really(compiler, plain, source, output, memo)
             if status:
                 return say(entry.messages, status)
+    os.close(twins)
     if having(options, *args.DEP_SWITCHES):
         path = last(options, *args.DEPFILE_FLAGS) or os.path.splitext(output)[0] + ".d"
         depfile.write(path, last(options, *args.DEPTARGET_FLAGS) or depfile.escaped(output), entry.inputs)
@@ -43,12 +45,15 @@ def _really(
 
     cell, nvcc = compiler.cell, compiler.nvcc
     held = slots.take(cell["slots"], max(1, len(having(options, *args.ARCH_FLAGS))) if nvcc else 1)
-    cached = (cell["sccache"] or not nvcc) and not replay.is_toolchain(source)
+    serves_nvcc = cell["sccache"] and not _has_debug_info(options)  # that would name sccache's random folder
+    cached = (serves_nvcc or not nvcc) and not replay.is_toolchain(source)
 
     def attempt(threads: int) -> launch.Outcome:
-        own = ["--threads", str(threads), *[STEADY_NAMES] * (not cached)] if nvcc else []
-        command = [compiler.real, *words_of(options), "-o", output, *own]
-        return launch.run(command, cached=cached, toolchain=cell["toolchain"])
+        command = [compiler.real, *words_of(options), *["--threads", str(threads)] * nvcc]
+        if nvcc and not cached:
+            return launch.nvcc_alone(command, source, output, memo.let_others_go)
+        command += ["-o", output]
+        return launch.run(command, cached=cached, toolchain=cell["toolchain"], on_python=memo.let_others_go)
 
     outcome = attempt(len(held))
     if not outcome.status and len(held) > 1 and not outcome.is_complete():
@@ -70,4 +75,4 @@ def _really(
 
 def _has_debug_info(options: list[Option]) -> bool:
     """Debug information names the working folder."""
-    return any(flag.startswith(_DEBUG) and not flag.startswith("-gencode") for flag in args.flags(options))
+    return any(flag.startswith(_DEBUG) and not flag.startswith(_NOT_DEBUG) for flag in args.flags(options))

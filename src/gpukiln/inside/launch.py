@@ -4,13 +4,17 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 
-from . import BASE, OBJECTS, RUN, replay, slots
+from . import BASE, CODE, OBJECTS, PYTHONS, RUN, UNDER_SCCACHE, replay, slots
+from .arguments import STEADY_NAMES
 from .compiler import note_start, real_environment
 
 _SCCACHE = f"{BASE}/bin/sccache"
+_UNDER = f"{CODE}/{UNDER_SCCACHE}"
 _SCRATCH = "/tmp/sccache"
 _NVCCS_OWN = re.compile(rf"^{_SCRATCH}/|tmpxft_|\.(stub|fatbin|reg)\.c$")
+_LOOK_SECONDS = 0.2
 _SCCACHE_ENV = {
     "SCCACHE_SERVER_UDS": f"{_SCRATCH}/socket",
     "SCCACHE_DIRECT": "false",  # the preprocessor must run, for it tells which headers were read
@@ -28,20 +32,43 @@ class Outcome:
         return bool(self.inputs) and all(map(os.path.isfile, self.inputs))
 
 
-def run(command: list[str], *, cached: bool, toolchain: str = "") -> Outcome:
-    """Compile, and learn from GCC's preprocessor what every pass read. nvcc's own -MD reports only one pass."""
+def run(
+    command: list[str], *, cached: bool, toolchain: str = "", on_python: Callable[[], None] = lambda: None
+) -> Outcome:
+    """Compile, and learn from GCC's preprocessor what every pass read. nvcc's own -MD reports only one pass.
+
+    `on_python` is called as soon as a pass is seen to have read Python's headers.
+    """
     with tempfile.NamedTemporaryFile("r", errors="surrogateescape") as rules:
+
+        def look() -> None:
+            if f"{PYTHONS}/".encode() in (replay.read(rules.name) or b""):
+                on_python()
+
         env = real_environment() | {"SUNPRO_DEPENDENCIES": f"{rules.name} rule"}
         if cached:
             _start_server(toolchain)
-            command, env = [_SCCACHE, *command], env | _SCCACHE_ENV
-        done = _run(command, env)
+            command = [_SCCACHE, f"{_UNDER}/{os.path.basename(command[0])}", *command[1:]]
+            env |= _SCCACHE_ENV | {"PATH": f"{_UNDER}:{env['PATH']}"}
+        done = _run(command, env, look)
         words = re.findall(r"(?:\\[ #]|[^\s\\])+", rules.read())
     if cached:
         replay.write(f"{RUN}/sccache.json", _sccache("--show-stats", "--stats-format=json").stdout)
     paths = {re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words if word != "rule:"}
     inputs = sorted(path for path in paths if not _NVCCS_OWN.search(path))
-    return Outcome(done.returncode, [done.stdout, done.stderr], inputs)
+    return Outcome(done.status, done.messages, inputs)
+
+
+def nvcc_alone(command: list[str], source: str, output: str, on_python: Callable[[], None]) -> Outcome:
+    """Debug information names the folder of nvcc's temporary files, so it is one that the source alone decides."""
+    folder = f"{_SCRATCH}/{replay.digest(source)[:16]}"
+    os.makedirs(folder, exist_ok=True)
+    lock, made = slots.hold(f"{folder}/lock"), f"{folder}/object.o"
+    outcome = run([*command, "-o", made, STEADY_NAMES], cached=False, on_python=on_python)
+    if not outcome.status:
+        replay.write(output, replay.read(made) or b"")
+    os.close(lock)
+    return outcome
 
 
 def link(command: list[str]) -> Outcome:
@@ -52,12 +79,20 @@ def link(command: list[str]) -> Outcome:
         rule = os.fsdecode(replay.read(f"{scratch}/read") or b"").partition("\n\n")[0]
     paths = {line.removesuffix("\\").strip() for line in rule.splitlines()[1:]}
     inputs = sorted(path for path in paths if not path.startswith(f"{scratch}/"))
-    return Outcome(done.returncode, [done.stdout, done.stderr], inputs)
+    return Outcome(done.status, done.messages, inputs)
 
 
-def _run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+def _run(command: list[str], env: dict[str, str], meanwhile: Callable[[], None] = lambda: None) -> Outcome:
     note_start(command)
-    return subprocess.run(command, env=env, capture_output=True, text=True, errors="surrogateescape", check=False)
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True, errors="surrogateescape") as child:
+        while True:
+            try:
+                messages = child.communicate(timeout=_LOOK_SECONDS)
+            except subprocess.TimeoutExpired:
+                meanwhile()
+            else:
+                return Outcome(child.returncode, list(messages), [])
 
 
 def _start_server(toolchain: str) -> None:

@@ -3,13 +3,18 @@
 An entry is used only while the files that the call read are in the state that they were in. Anything else is a miss.
 """
 
+from __future__ import annotations
+
 import fcntl
 import hashlib
 import marshal
 import os
-from collections.abc import Callable
 
 from . import BASE, CUDA_HOME, MARSHAL_VERSION, OBJECTS, SLOTS, TOOLCHAIN, slots
+
+TYPE_CHECKING = False  # as in typing, which is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _IN_THE_KEY = (f"{TOOLCHAIN}/", f"{CUDA_HOME}/", f"{BASE}/")  # read-only, and covered by the toolchain's digest
 _ENTRIES_TRIED = 12
@@ -55,18 +60,20 @@ class Memo:
         self._place = f"{OBJECTS}/replay/{digest(key)[:32]}"
         self._state = state
 
-    def __enter__(self) -> "Memo":
-        """Wait while another cell of this run is the first to run this command, or be that cell.
-
-        Those that still miss after it depend on their Python or the like, and need not wait for each other.
-        """
+    def __enter__(self) -> Memo:
+        """Wait while another cell of this run is the first to run this command, or be that cell."""
         self._lock = slots.hold(f"{SLOTS}/{os.path.basename(self._place)}")
         if os.fstat(self._lock).st_size:
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            self.let_others_go()
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self._lock)
+
+    def let_others_go(self) -> None:
+        """Those that miss from now on depend on their Python or the like, and need not wait for each other."""
+        os.ftruncate(self._lock, 1)
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def find(self) -> Entry | None:
         try:
@@ -90,6 +97,6 @@ class Memo:
         try:
             os.makedirs(self._place, exist_ok=True)
             write(f"{self._place}/{'' if shared else '.'}{digest(content)}", content)
-            os.write(self._lock, b"done")
+            self.let_others_go()
         except OSError:
             return  # a full or read-only cache costs time, not the build

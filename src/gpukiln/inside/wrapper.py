@@ -32,7 +32,7 @@ def _dispatch(compiler: Compiler, words: list[str]) -> int:
     if len(inputs) == 1 and to_object and args.is_cacheable(options):
         return compiling.run(compiler, options, _steady_path(inputs[0]))
     steady = compiler.nvcc and to_object and not having(options, "-keep", "--keep", "--keep-dir")
-    return compiler.pass_on(words_of(options) + [compiling.STEADY_NAMES] * bool(steady), heavy=bool(inputs))
+    return compiler.pass_on(words_of(options) + [args.STEADY_NAMES] * bool(steady), heavy=bool(inputs))
 
 
 def _with_targets(compiler: Compiler, options: list[Option], source: str) -> list[Option]:

@@ -11,13 +11,14 @@ from gpukiln import facts, files, inside, process
 from gpukiln.lock import Lock
 from gpukiln.lock.wants import Role, Want
 from gpukiln.model import Cell, squeeze
-from gpukiln.provision import conda, cuda_home, envs, nccl_static, pypi
+from gpukiln.provision import conda, cuda_home, envs, nccl_static, pypi, wrappers
 from gpukiln.provision.nccl_sources import Found
 from gpukiln.reporting import Reporter
 from gpukiln.settings import Settings
+from gpukiln.sources import archive
 
 LICENCES = "licences"  # in an environment whose code may end up in a wheel: a folder of texts for each package
-_LAYOUT = 3  # raise when an environment made from the same pins would differ
+_LAYOUT = 4  # raise when an environment made from the same pins would differ
 _PLACES: Mapping[Role, str] = {
     "base": inside.BASE,
     "conda-build": inside.CONDA_BUILD,
@@ -29,10 +30,6 @@ _PLACES: Mapping[Role, str] = {
 }
 _SHEBANG = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|.*python[\w.]*)\n")
 _MOST_MODULES_COMPILED = 600  # a build imports only a sliver of a larger package
-# Found before the real libstdc++.so, which is newer than manylinux allows.
-_STATIC_LIBSTDCXX = "GROUP(-l:libstdc++.a AS_NEEDED(-ldl -lpthread -lm))\n"
-# Without -D, conda's ar writes the time into an archive, whatever SOURCE_DATE_EPOCH says.
-_TIMELESS = '#!/bin/sh\ncase " $* " in *" -- "*) exec {real} "$@" ;; esac\nexec {real} "$@" -D\n'
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Toolchain:
 
 def python_prefix(python: str) -> str:
     """Where cibuildwheel looks for this Python."""
-    return f"/opt/python/cp{squeeze(python).removesuffix('t')}-cp{squeeze(python)}"
+    return f"{inside.PYTHONS}/cp{squeeze(python).removesuffix('t')}-cp{squeeze(python)}"
 
 
 @dataclass(frozen=True)
@@ -95,11 +92,11 @@ class Provisioner:
 
     def _finish_cuda(self, prefix: Path, platform: facts.Platform) -> None:
         cuda_home.add_layout(prefix, Path(inside.TOOLCHAIN), platform)
-        _script(prefix / cuda_home.CLASSIC / "bin/nvcc", _launcher("nvcc"))
+        wrappers.write(prefix / cuda_home.CLASSIC / "bin/nvcc", wrappers.launcher("nvcc"))
         objcopy = prefix / "bin" / f"{platform.triplet}-objcopy"
-        for archive in prefix.glob("lib/gcc/*/*/libstdc++.a"):  # its debug information would add 10 MB to each library
-            with files.replacing(archive) as stripped:
-                process.run([objcopy, "--strip-debug", "-D", archive, stripped], env=self.settings.host_env())
+        for library in prefix.glob("lib/gcc/*/*/libstdc++.a"):  # its debug information would add 10 MB to each library
+            with files.replacing(library) as stripped:
+                process.run([objcopy, "--strip-debug", "-D", library, stripped], env=self.settings.host_env())
 
     def _finish_python(self, prefix: Path, *, for_builds: bool) -> None:
         """Environments are mounted read-only, so Python could not save its bytecode there later."""
@@ -109,7 +106,9 @@ class Provisioner:
                 f"import site; list(map(site.addsitedir, {inside.SITES}))\n"
             )
             if not (prefix / "bin/pip").exists():
-                _script(prefix / "bin/pip", '#!/bin/sh\nexec python -m pip "$@"\n')  # cibuildwheel insists on one
+                wrappers.write(
+                    prefix / "bin/pip", '#!/bin/sh\nexec python -m pip "$@"\n'
+                )  # cibuildwheel insists on one
         self._compile(
             prefix, [library, *_small_packages(library / "site-packages")], skip=r"^(test|idlelib|site-packages)/"
         )
@@ -122,28 +121,25 @@ class Provisioner:
             for script in filter(Path.is_file, scratch.glob("bin/*")):
                 if _SHEBANG.match(text := script.read_bytes()):
                     script.unlink()
-                    _script(script, _SHEBANG.sub(b"#!/usr/bin/env python\n", text).decode())
+                    wrappers.write(script, _SHEBANG.sub(b"#!/usr/bin/env python\n", text).decode())
             for library in scratch.glob("nvidia/nccl/lib/libnccl.so.*"):
                 library.with_name("libnccl.so").symlink_to(library.name)
+            for path in scratch.rglob("*"):
+                if path.suffix != ".py":  # its bytecode goes by its time
+                    archive.forget_time(path)
             self._compile(python, _small_packages(scratch))
 
         return envs.ensure(want.label, [_LAYOUT, pins, want.python], make, self.settings, self.reporter)
 
     def _wrappers(self, base: Path) -> Path:
-        modules = sorted(Path(inside.__file__).parent.glob("*.py"))
+        contents = wrappers.contents()
 
         def make(scratch: Path, _: Path) -> None:
-            for module in modules:
-                files.copy(module, scratch / "inside" / module.name)
-            for name, tool in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
-                _script(scratch / "bin" / name, _launcher(tool))
-            for name in ("ar", "ranlib", "gcc-ar", "gcc-ranlib"):
-                _script(scratch / "bin" / name, _TIMELESS.format(real=f"{inside.TOOLCHAIN}/{cuda_home.PLAIN}/{name}"))
-            files.write(scratch / "lib/libstdc++.so", _STATIC_LIBSTDCXX)
+            for name, text in contents.items():
+                wrappers.write(scratch / name, text)
             self._compile(base, [scratch / "inside"])
 
-        content = [_LAYOUT, _STATIC_LIBSTDCXX, _TIMELESS, base.name, *map(files.sha256_file, modules)]
-        return envs.ensure("wrappers", content, make, self.settings, self.reporter)
+        return envs.ensure("wrappers", [_LAYOUT, base.name, contents], make, self.settings, self.reporter)
 
     def _compile(self, python: Path, paths: list[Path], skip: str = "^$") -> None:
         modules = [
@@ -173,15 +169,3 @@ def _copy_licences(prefix: Path) -> None:
         texts = Path(record.get("extracted_package_dir") or "/nonexistent", "info/licenses")
         if texts.is_dir():
             shutil.copytree(texts, prefix / LICENCES / record["name"])
-
-
-def _launcher(tool: str) -> str:
-    return (
-        f"#!{inside.BASE}/bin/python -IS\n"
-        f"import sys\nsys.path.append({inside.CODE!r})\nfrom inside.wrapper import main\nmain({tool!r})\n"
-    )
-
-
-def _script(path: Path, text: str) -> None:
-    files.write(path, text)
-    path.chmod(0o755)

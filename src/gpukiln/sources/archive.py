@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import stat
 import tarfile
 import zipfile
@@ -13,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from gpukiln.errors import UsageError
+from gpukiln.model import DEFAULT_EPOCH
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ def unpack(files: Iterable[Entry], folder: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(entry.read())
         target.chmod(0o755 if entry.executable else 0o644)
+        forget_time(target)
+
+
+def forget_time(path: Path) -> None:
+    """nvcc's debug information holds the time at which each source and header was last changed."""
+    os.utime(path, (DEFAULT_EPOCH, DEFAULT_EPOCH), follow_symlinks=False)
 
 
 def from_disk(name: str, path: Path) -> Entry:

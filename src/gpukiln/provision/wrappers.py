@@ -1,0 +1,60 @@
+"""The programs that stand for the compilers in a container: launchers of gpukiln.inside, and a few lines of shell."""
+
+from pathlib import Path
+
+from gpukiln import files, inside
+from gpukiln.provision.cuda_home import PLAIN
+
+_PLAIN = f"{inside.TOOLCHAIN}/{PLAIN}"
+# Found before the real libstdc++.so, which is newer than manylinux allows.
+_STATIC_LIBSTDCXX = "GROUP(-l:libstdc++.a AS_NEEDED(-ldl -lpthread -lm))\n"
+# Without -D, conda's ar writes the time into an archive, whatever SOURCE_DATE_EPOCH says.
+_TIMELESS = """\
+#!/bin/sh
+case " $* " in *" -- "*) exec {real} "$@" ;; esac
+exec {real} "$@" -D
+"""
+# sccache keys an object by `gcc -E -P`, which has no line numbers, though debug information and std::source_location
+# put them in the object. So -P is dropped, and with it the random name of sccache's folder for nvcc's files.
+_WITH_LINES = """\
+#!/bin/bash
+[[ " $* " == *" -E -P "* ]] || exec {real} "$@"
+for word; do [[ $word == -P ]] || words+=("$word"); done
+set -o pipefail
+{real} "${{words[@]}}" | sed '/^# /s|/sccache_nvcc[^/]*/|/|'
+"""
+# sccache preprocesses for a key of nvcc's whole call, and then caches only its parts. A key that never hits is free.
+_NO_WHOLE_KEY = """\
+#!/bin/sh
+case " $* " in *" -E -Xcompiler=-P ") exec cat /proc/sys/kernel/random/uuid ;; esac
+exec {real} "$@"
+"""
+
+
+def contents() -> dict[str, str]:
+    """Each file's text, by its path under inside.CODE."""
+    modules = sorted(Path(inside.__file__).parent.glob("*.py"))
+    compilers = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
+    archivers = ("ar", "ranlib", "gcc-ar", "gcc-ranlib")
+    return {
+        **{f"inside/{module.name}": module.read_text("utf-8") for module in modules},
+        **{f"bin/{name}": launcher(tool) for name, tool in compilers.items()},
+        **{f"bin/{name}": _TIMELESS.format(real=f"{_PLAIN}/{name}") for name in archivers},
+        **{f"{inside.UNDER_SCCACHE}/{name}": _WITH_LINES.format(real=f"{_PLAIN}/{name}") for name in ("gcc", "g++")},
+        f"{inside.UNDER_SCCACHE}/nvcc": _NO_WHOLE_KEY.format(real=f"{inside.TOOLCHAIN}/bin/nvcc"),
+        "lib/libstdc++.so": _STATIC_LIBSTDCXX,
+    }
+
+
+def launcher(tool: str) -> str:
+    return (
+        f"#!{inside.BASE}/bin/python -IS\n"
+        f"import sys\nsys.path.append({inside.CODE!r})\nfrom inside.wrapper import main\nmain({tool!r})\n"
+    )
+
+
+def write(path: Path, text: str) -> None:
+    """A script is made executable."""
+    files.write(path, text)
+    if text.startswith("#!"):
+        path.chmod(0o755)
