@@ -114,6 +114,15 @@ def test_plan_must_be_quick_and_linear(first, second, holds):
     assert holding(figures) == {"plan on 10,000 cells": holds}
 
 
+def test_of_three_runs_the_median_counts_and_all_are_saved():
+    figures = timed()
+    for wall in (30, 12):
+        figures.add("gpukiln cold", Case(Measure(wall)))
+    saved = json.loads(json.dumps(figures.to_json()))
+    assert saved["cold_seconds"]["gpukiln"] == 12
+    assert [case.measure.wall for case in Figures.from_json(saved).repeats["gpukiln cold"]] == [10, 30, 12]
+
+
 def test_saved_figures_come_back_and_newer_ones_are_refused():
     figures = timed(failures={"bare compilers": "no make"})
     saved = json.loads(json.dumps(figures.to_json()))

@@ -61,16 +61,24 @@ def contenders(text: str) -> list[str]:
     return names
 
 
-def steps(work: Workload, chosen: Collection[str], cold_only: bool) -> dict[str, Callable[[], Case]]:
-    """The cold builds come first, so that a run which is cut short has the figures that matter most."""
-    ours = cache(lambda: Kiln(work))
-    cold = [
+def steps(work: Workload, chosen: Collection[str], cold_only: bool) -> list[tuple[str, Callable[[], Case]]]:
+    """The cold builds come first, so that a run which is cut short has the figures that matter most.
+
+    The two short ones run before, between and after the peers, as a machine's speed drifts by more than they differ.
+    """
+    ours, compilers = cache(lambda: Kiln(work)), cache(lambda: bare.Replay(work))
+    short = [
         ("gpukiln", "gpukiln cold", lambda: ours().cold()),
-        ("compiler", "bare compilers", lambda: Case(bare.run(work))),
+        ("compiler", "bare compilers", lambda: Case(compilers().run())),
+    ]
+    cold = [
+        *short,
         ("tuned_peer", "tuned wheels", lambda: Case(wheels.tuned(work))),
         ("tuned_peer", "tuned conda", lambda: Case(condas.tuned(work))),
+        *short,
         ("stock", "stock wheels", lambda: Case(wheels.stock(work))),
         ("stock", "stock conda", lambda: Case(condas.stock(work))),
+        *short,
     ]
     others = [
         ("gpukiln", "nothing changed", lambda: ours().unchanged()),
@@ -81,7 +89,7 @@ def steps(work: Workload, chosen: Collection[str], cold_only: bool) -> dict[str,
         ("gpukiln", "fresh checkout", lambda: ours().fresh_checkout()),
         ("gpukiln", "one SM added", lambda: ours().sm_added()),
     ]
-    return {name: step for owner, name, step in cold + ([] if cold_only else others) if owner in chosen}
+    return [(name, step) for owner, name, step in cold + ([] if cold_only else others) if owner in chosen]
 
 
 def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Figures:
@@ -92,7 +100,7 @@ def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Fig
         terminal.note(f"{name} ...")
         try:
             if isinstance(result := step(), Case):
-                figures.steps[name] = result
+                figures.add(name, result)
                 terminal.note(f"{name}: {result.measure.wall:.1f} s")
         except Exception as error:
             figures.failures[name] = error.message if isinstance(error, KilnError) else traceback.format_exc()
@@ -104,7 +112,7 @@ def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Fig
     if {"stock", "tuned_peer"} & set(args.contenders):
         attempt("preparing the wheelhouse", lambda: wheels.prepare(work))
         attempt("preparing the conda caches", lambda: condas.prepare(work))
-    for name, step in {} if args.prepare else steps(work, args.contenders, args.cold).items():
+    for name, step in [] if args.prepare else steps(work, args.contenders, args.cold):
         attempt(name, step)
     if "gpukiln" in args.contenders and not (args.prepare or args.cold):
         attempt("plan", lambda: figures.plan_seconds.update(kiln.planning()))
@@ -140,7 +148,10 @@ def show(figures: Figures, terminal: Terminal) -> None:
     terminal.say()
     rows = [[each.case, each.target, each.measured, _VERDICTS[each.holds]] for each in figures.verdicts()]
     terminal.table(rows, ["case", "target", "measured", ""])
-    terminal.say("\n".join(["", *meter.METHOD, "Checks are compiles that only test the compiler, such as CMake's."]))
+    terminal.say()
+    for name, cases in figures.repeats.items():
+        terminal.say(f"{name}: the median of {', '.join(f'{case.measure.wall:.1f}' for case in cases)} s.")
+    terminal.say("\n".join([*meter.METHOD, "Checks are compiles that only test the compiler, such as CMake's."]))
 
 
 def main() -> int:

@@ -46,16 +46,19 @@ class Call:
         return tuple(word.replace(self.tree, "") for word in (self.cwd, *self.argv))
 
 
-def run(work: Workload) -> Measure:
-    process.in_parallel([partial(_record, work, member) for member in work.members], work.cores)
-    replays = [
-        partial(_in_container, work, member, 0, {}, _ROOT, ["bash", "-c", _TIMED_MAKE, str(work.cores)])
-        for member in work.members
-    ]
-    result = work.measure(lambda: process.in_parallel(replays, len(replays)))
-    # The clock inside leaves out the containers' start and end, which are no compiler's time.
-    times = [float(word) for path in work.place("bare").glob("*/times") for word in path.read_text().split()]
-    return dataclasses.replace(result, wall=round(max(times) - min(times), 3))
+class Replay:
+    def __init__(self, work: Workload) -> None:
+        self.work = work
+        process.in_parallel([partial(_record, work, member) for member in work.members], work.cores)
+
+    def run(self) -> Measure:
+        """No rule makes the file that it is named for, so make runs them all every time."""
+        work, command = self.work, ["bash", "-c", _TIMED_MAKE, str(self.work.cores)]
+        replays = [partial(_in_container, work, member, 0, {}, _ROOT, command) for member in work.members]
+        result = work.measure(lambda: process.in_parallel(replays, len(replays)))
+        # The clock inside leaves out the containers' start and end, which are no compiler's time.
+        times = [float(word) for path in work.place("bare").glob("*/times") for word in path.read_text().split()]
+        return dataclasses.replace(result, wall=round(max(times) - min(times), 3))
 
 
 def makefile(calls: Sequence[Call], cores: int) -> str:

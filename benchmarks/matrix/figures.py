@@ -40,6 +40,15 @@ class Figures:
     steps: dict[str, Case] = field(default_factory=dict)
     plan_seconds: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    repeats: dict[str, list[Case]] = field(default_factory=dict)  # every run of a step that ran more than once
+
+    def add(self, name: str, case: Case) -> None:
+        """Of several runs, the median counts."""
+        if name in self.steps:
+            runs = self.repeats.setdefault(name, [self.steps[name]])
+            runs.append(case)
+            case = sorted(runs, key=lambda each: each.measure.wall)[len(runs) // 2]
+        self.steps[name] = case
 
     def cold(self) -> dict[str, Measure]:
         """The contenders of which every part succeeded."""
@@ -60,11 +69,9 @@ class Figures:
     def from_json(cls, saved: dict[str, Any]) -> Self:
         if saved["version"] > FORMAT_VERSION:
             raise UsageError(f"these figures have format version {saved['version']}", "use a newer checkout")
-        steps = {
-            name: Case(Measure(**step["measure"]), tuple(step["built"]), step["changed"], step.get("started", 0))
-            for name, step in saved["steps"].items()
-        }
-        return cls(saved["workload"], steps, saved["plan_seconds"], saved["failures"])
+        steps = {name: _case(step) for name, step in saved["steps"].items()}
+        repeats = {name: list(map(_case, runs)) for name, runs in saved.get("repeats", {}).items()}
+        return cls(saved["workload"], steps, saved["plan_seconds"], saved["failures"], repeats)
 
     def verdicts(self) -> list[Verdict]:
         return [*self._ratios(), *self._cases(), *self._planning()]
@@ -112,6 +119,10 @@ class Figures:
             measured = f"{first:.2f} s; {second:.2f} s for twice as many"
             holds = first < 1 and second < _MOST_GROWTH * first
             yield Verdict(f"plan on {int(cells):,} cells", "under 1 s, growing linearly", measured, holds)
+
+
+def _case(saved: dict[str, Any]) -> Case:
+    return Case(Measure(**saved["measure"]), tuple(saved["built"]), saved["changed"], saved.get("started", 0))
 
 
 def _sources(case: Case) -> set[str]:

@@ -40,6 +40,8 @@ class Kiln:
         process.run([sys.executable, "-m", "compileall", "-qq", tool], env=self.env)
 
     def cold(self) -> Case:
+        for folder in (self.work.folder / "cache", self.project / "dist"):
+            files.remove(folder)
         return self._build("cold")
 
     def unchanged(self) -> Case:
