@@ -45,5 +45,5 @@ for _ in range({20 if status else 6000}):
 else:
     raise SystemExit(1)
 """
-    outcome = launch.run([sys.executable, "-c", compiler], cached=False, on_python=noticed.touch)
+    outcome = launch.run([sys.executable, "-c", compiler], noticed.touch)
     assert (outcome.status, outcome.inputs) == (status, [header])

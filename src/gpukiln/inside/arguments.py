@@ -5,6 +5,7 @@ import os
 SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".C")
 INCLUDE_FLAGS = ("-isystem", "-iquote", "-idirafter", "--system-include", "--include-path", "-I")
 ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+MACRO_FLAGS = ("-D", "-U")
 OUTPUT_FLAGS = ("-o", "--output-file")
 DEPFILE_FLAGS = ("-MF", "--dependency-output")
 DEPTARGET_FLAGS = ("-MT", "-MQ", "--dependency-target-name")

@@ -43,17 +43,20 @@ def _really(
 ) -> tuple[int, replay.Entry]:
     from . import launch
 
-    cell, nvcc = compiler.cell, compiler.nvcc
+    cell, nvcc, let_go = compiler.cell, compiler.nvcc, memo.let_others_go
     held = slots.take(cell["slots"], max(1, len(having(options, *args.ARCH_FLAGS))) if nvcc else 1)
     serves_nvcc = cell["sccache"] and not _has_debug_info(options)  # that would name sccache's random folder
     cached = (serves_nvcc or not nvcc) and not replay.is_toolchain(source)
 
     def attempt(threads: int) -> launch.Outcome:
-        command = [compiler.real, *words_of(options), *["--threads", str(threads)] * nvcc]
-        if nvcc and not cached:
-            return launch.nvcc_alone(command, source, output, memo.let_others_go)
-        command += ["-o", output]
-        return launch.run(command, cached=cached, toolchain=cell["toolchain"], on_python=memo.let_others_go)
+        macros = having(options, *args.MACRO_FLAGS) if cached and not nvcc else []
+        command = [compiler.real, *words_of([each for each in options if each not in macros])]
+        command += ["--threads", str(threads)] * nvcc
+        if cached:
+            return launch.through_sccache([*command, "-o", output], words_of(macros), cell["toolchain"], let_go)
+        return (
+            launch.nvcc_alone(command, source, output, let_go) if nvcc else launch.run([*command, "-o", output], let_go)
+        )
 
     outcome = attempt(len(held))
     if not outcome.status and len(held) > 1 and not outcome.is_complete():

@@ -32,9 +32,7 @@ class Outcome:
         return bool(self.inputs) and all(map(os.path.isfile, self.inputs))
 
 
-def run(
-    command: list[str], *, cached: bool, toolchain: str = "", on_python: Callable[[], None] = lambda: None
-) -> Outcome:
+def run(command: list[str], on_python: Callable[[], None] = lambda: None, **more_env: str) -> Outcome:
     """Compile, and learn from GCC's preprocessor what every pass read. nvcc's own -MD reports only one pass.
 
     `on_python` is called as soon as a pass is seen to have read Python's headers.
@@ -45,26 +43,33 @@ def run(
             if f"{PYTHONS}/".encode() in (replay.read(rules.name) or b""):
                 on_python()
 
-        env = real_environment() | {"SUNPRO_DEPENDENCIES": f"{rules.name} rule"}
-        if cached:
-            _start_server(toolchain)
-            command = [_SCCACHE, f"{_UNDER}/{os.path.basename(command[0])}", *command[1:]]
-            env |= _SCCACHE_ENV | {"PATH": f"{_UNDER}:{env['PATH']}"}
-        done = _run(command, env, look)
+        done = _run(command, real_environment() | more_env | {"SUNPRO_DEPENDENCIES": f"{rules.name} rule"}, look)
         words = re.findall(r"(?:\\[ #]|[^\s\\])+", rules.read())
-    if cached:
-        replay.write(f"{RUN}/sccache.json", _sccache("--show-stats", "--stats-format=json").stdout)
     paths = {re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words if word != "rule:"}
     inputs = sorted(path for path in paths if not _NVCCS_OWN.search(path))
     return Outcome(done.status, done.messages, inputs)
+
+
+def through_sccache(command: list[str], macros: list[str], toolchain: str, on_python: Callable[[], None]) -> Outcome:
+    """GCC's `macros` go around sccache, whose key would have them even for a source that uses none."""
+    _start_server(toolchain)
+    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as file:
+        print(*(re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) for word in macros), file=file, flush=True)
+        env = _SCCACHE_ENV | {
+            "PATH": f"{_UNDER}:{real_environment()['PATH']}",
+            "GPUKILN_MACROS": file.name * bool(macros),
+        }
+        outcome = run([_SCCACHE, f"{_UNDER}/{os.path.basename(command[0])}", *command[1:]], on_python, **env)
+    replay.write(f"{RUN}/sccache.json", _sccache("--show-stats", "--stats-format=json").stdout)
+    return outcome
 
 
 def nvcc_alone(command: list[str], source: str, output: str, on_python: Callable[[], None]) -> Outcome:
     """Debug information names the folder of nvcc's temporary files, so it is one that the source alone decides."""
     folder = f"{_SCRATCH}/{replay.digest(source)[:16]}"
     os.makedirs(folder, exist_ok=True)
-    lock, made = slots.hold(f"{folder}/lock"), f"{folder}/object.o"
-    outcome = run([*command, "-o", made, STEADY_NAMES], cached=False, on_python=on_python)
+    lock, made = slots.hold(f"{folder}/lock"), f"{folder}/{os.path.basename(source)}.o"
+    outcome = run([*command, "-o", made, STEADY_NAMES], on_python)
     if not outcome.status:
         replay.write(output, replay.read(made) or b"")
     os.close(lock)

@@ -30,7 +30,7 @@ def answer(compiler: Compiler, options: list[Option]) -> int:
             from . import launch
 
             before = set(os.listdir())
-            outcome = launch.run([compiler.real, *words], cached=False)
+            outcome = launch.run([compiler.real, *words])
             if outcome.status and not (outcome.status == 1 and words == _CMAKE_FINDS_CUDA):
                 return say(outcome.messages, outcome.status)
             new = sorted(set(os.listdir()) - before) if sources else []

@@ -16,8 +16,10 @@ exec {real} "$@" -D
 """
 # sccache keys an object by `gcc -E -P`, which has no line numbers, though debug information and std::source_location
 # put them in the object. So -P is dropped, and with it the random name of sccache's folder for nvcc's files.
+# The macros come from a file that sccache does not know of: see gpukiln.inside.launch.
 _WITH_LINES = """\
 #!/bin/bash
+set -- "$@" ${{GPUKILN_MACROS:+"@$GPUKILN_MACROS"}}
 [[ " $* " == *" -E -P "* ]] || exec {real} "$@"
 for word; do [[ $word == -P ]] || words+=("$word"); done
 set -o pipefail
