@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gpukiln.inside import launch, replay
+from gpukiln.inside import launch, replay, slots
 
 
 def is_held(folder):
@@ -29,6 +29,17 @@ def test_once_the_first_lets_the_others_go_nobody_waits_again(tmp_path, monkeypa
         assert not is_held(tmp_path)
     with replay.Memo("command"):
         assert not is_held(tmp_path)
+
+
+def test_a_compiler_takes_further_slots_only_while_no_other_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr(slots, "SLOTS", str(tmp_path))
+    other = slots.hold(f"{tmp_path}/waiting", fcntl.LOCK_SH)
+    first = slots.take(4, 7)
+    os.close(other)
+    second = slots.take(4, 7)
+    assert (len(first), len(second)) == (1, 3)
+    for slot in (*first, *second):
+        os.close(slot)
 
 
 @pytest.mark.parametrize(("header", "status"), [("/opt/python/cp312-cp312/include/Python.h", 0), ("/project/k.h", 1)])
