@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))
 
 from benchmarks.matrix import bare, chart, condas, meter, workload  # noqa: E402
-from benchmarks.matrix.__main__ import contenders  # noqa: E402
+from benchmarks.matrix.__main__ import contenders, steps  # noqa: E402
 from benchmarks.matrix.figures import Figures  # noqa: E402
 from benchmarks.matrix.kiln import Case  # noqa: E402
 from benchmarks.matrix.meter import Measure  # noqa: E402
@@ -121,6 +121,12 @@ def test_of_three_runs_the_median_counts_and_all_are_saved():
     saved = json.loads(json.dumps(figures.to_json()))
     assert saved["cold_seconds"]["gpukiln"] == 12
     assert [case.measure.wall for case in Figures.from_json(saved).repeats["gpukiln cold"]] == [10, 30, 12]
+
+
+@pytest.mark.parametrize(("repeat", "order"), [(True, "gbttgbssgb"), (False, "gbttss")])
+def test_the_repeats_stand_around_the_peers(repeat, order):
+    chosen = steps(None, contenders("a,b,c,d"), cold_only=True, repeat=repeat)
+    assert "".join(name[0] for name, _ in chosen) == order
 
 
 def test_saved_figures_come_back_and_newer_ones_are_refused():

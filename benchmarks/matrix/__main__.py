@@ -44,7 +44,7 @@ def arguments() -> argparse.Namespace:
     for name in ("package", "python", "sm"):
         add(f"--{name}", type=_words, action="extend", default=[], help="with commas between (default: the matrix's)")
     add("--cuda", default="12.9", help="the one CUDA version (default: 12.9)")
-    add("--short", action="store_true", help="sok alone")
+    add("--short", action="store_true", help="sok alone, and each contender once")
     add("--contenders", type=contenders, default=list(PARTS), metavar="a,b", help="by letter or name (default: all)")
     add("--cold", action="store_true", help="only the cold builds")
     add("--prepare", action="store_true", help="download and install everything, and measure nothing")
@@ -61,24 +61,26 @@ def contenders(text: str) -> list[str]:
     return names
 
 
-def steps(work: Workload, chosen: Collection[str], cold_only: bool) -> list[tuple[str, Callable[[], Case]]]:
+def steps(
+    work: Workload, chosen: Collection[str], *, cold_only: bool, repeat: bool
+) -> list[tuple[str, Callable[[], Case]]]:
     """The cold builds come first, so that a run which is cut short has the figures that matter most.
 
-    The two short ones run before, between and after the peers, as a machine's speed drifts by more than they differ.
+    With `repeat`, gpukiln and the compilers run before, between and after the peers, as a machine's speed drifts.
     """
     ours, compilers = cache(lambda: Kiln(work)), cache(lambda: bare.Replay(work))
-    short = [
+    pair = [
         ("gpukiln", "gpukiln cold", lambda: ours().cold()),
         ("compiler", "bare compilers", lambda: Case(compilers().run())),
     ]
     cold = [
-        *short,
+        *pair,
         ("tuned_peer", "tuned wheels", lambda: Case(wheels.tuned(work))),
         ("tuned_peer", "tuned conda", lambda: Case(condas.tuned(work))),
-        *short,
+        *pair * repeat,
         ("stock", "stock wheels", lambda: Case(wheels.stock(work))),
         ("stock", "stock conda", lambda: Case(condas.stock(work))),
-        *short,
+        *pair * repeat,
     ]
     others = [
         ("gpukiln", "nothing changed", lambda: ours().unchanged()),
@@ -112,7 +114,7 @@ def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Fig
     if {"stock", "tuned_peer"} & set(args.contenders):
         attempt("preparing the wheelhouse", lambda: wheels.prepare(work))
         attempt("preparing the conda caches", lambda: condas.prepare(work))
-    for name, step in [] if args.prepare else steps(work, args.contenders, args.cold):
+    for name, step in [] if args.prepare else steps(work, args.contenders, cold_only=args.cold, repeat=not args.short):
         attempt(name, step)
     if "gpukiln" in args.contenders and not (args.prepare or args.cold):
         attempt("plan", lambda: figures.plan_seconds.update(kiln.planning()))
