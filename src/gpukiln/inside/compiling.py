@@ -54,9 +54,9 @@ def _really(
         command += ["--threads", str(threads)] * nvcc
         if cached:
             return launch.through_sccache([*command, "-o", output], words_of(macros), cell["toolchain"], let_go)
-        return (
-            launch.nvcc_alone(command, source, output, let_go) if nvcc else launch.run([*command, "-o", output], let_go)
-        )
+        if nvcc:
+            return launch.nvcc_alone(command, source, output, let_go)
+        return launch.run([*command, "-o", output], let_go)
 
     outcome = attempt(len(held))
     if not outcome.status and len(held) > 1 and not outcome.is_complete():
