@@ -55,7 +55,7 @@ def test_the_sdist_needs_no_cuda_to_make_and_installs_from_anywhere(demo, python
     demo.hook("build_sdist", CUDA_HOME="/nowhere")
     with tarfile.open(demo.built()) as sdist:
         regular = {member.name.partition("/")[2] for member in sdist if member.isfile()}
-        sdist.extractall(tmp_path / "elsewhere", filter="data")
+        sdist.extractall(tmp_path / "elsewhere", **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))
     assert {name for name in regular if name.startswith("_build")} == {f"_build/cudakit/{name}" for name in kit_files()}
     shutil.rmtree(demo.root)
     demo.root.mkdir()
