@@ -56,6 +56,7 @@ def compile_command(
     inputs = [f"-I{directory}" for directory in dict.fromkeys(map(str, include_dirs))]
     macros = ["-DNDEBUG", *(f"-D{name}={value}" for name, value in defines.items())]
     gnu_flags = ["-fPIC", *(["-fvisibility=hidden"] if target.hide_symbols else [])]
+    gnu_flags += [f"-idirafter{directory}" for each in dependencies for directory in each.last_include_dirs]
     host_flags = [*(_MSVC_FLAGS if tools.windows else gnu_flags), *target.cxx_flags]
     files = ["-MD", "-MF", str(depfile_of(output)), "-c", str(source), "-o", str(output)]
     if source.suffix == ".cu":

@@ -34,6 +34,7 @@ class Dependency:
     libraries: Sequence[Path] = ()
     rpath: Sequence[str] = ()
     trigger: str = ""
+    last_include_dirs: Sequence[Path] = ()  # searched after the compiler's own
 
 
 def dependencies_of(target: Target, env: Env, cuda: Cuda, nccl: Nccl | None, sms: SmList) -> list[Dependency]:
@@ -85,7 +86,10 @@ def _python(module: PythonModule) -> Dependency:
     defines = {"Py_LIMITED_API": "0x{:02X}{:02X}0000".format(*release(module.abi3))} if module.abi3 else {}
     name = "python3.lib" if module.abi3 else "python{}{}.lib".format(*sys.version_info)
     libraries = [Path(sys.base_prefix, "libs", name)] if sys.platform == "win32" else []
-    return Dependency(include_dirs, defines, libraries, trigger=r"\b(Python\.h|Py_LIMITED_API|pybind11/|nanobind/)")
+    # Debian's pyconfig.h includes <TRIPLET/python3.X/pyconfig.h>, from a folder that conda's GCC does not search.
+    root, triplet = include_dirs[0].parent, sysconfig.get_config_var("MULTIARCH")
+    last = [root] if triplet and (root / triplet / include_dirs[0].name / "pyconfig.h").is_file() else []
+    return Dependency(include_dirs, defines, libraries, (), r"\b(Python\.h|Py_LIMITED_API|pybind11/|nanobind/)", last)
 
 
 def _torch(library: TorchLibrary) -> Dependency:
