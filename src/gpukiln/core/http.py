@@ -18,13 +18,12 @@ from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 import requests
-import requests.certs
 import urllib3.exceptions
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from gpukiln import __version__
-from gpukiln.core import process
+from gpukiln.core import certificates, process
 from gpukiln.core.errors import NETWORK_FIX, BrokenOffError, HttpStatusError, NetworkError, UnreachableError, UsageError
 
 _TIMEOUT_SECONDS = 120
@@ -198,7 +197,6 @@ class _HttpSession(requests.Session):
         super().__init__()
         self._stay_on_server = stay_on_server
         self.trust_env = False
-        self.verify = environ.get("REQUESTS_CA_BUNDLE") or requests.certs.where()  # type: ignore[attr-defined]
         self.headers.update(_HEADERS)
         transport = _HttpTransport(environ)
         self.mount("http://", transport)
@@ -248,11 +246,6 @@ def _proxies(url: str, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
-    """Trust the system's certificates, SSL_CERT_FILE and SSL_CERT_DIR. `requests` adds the session's own bundle."""
-    context = ssl.create_default_context()
-    if cert_file := environ.get("SSL_CERT_FILE"):
-        with suppress(OSError):  # OpenSSL also passes over one that it cannot read
-            context.load_verify_locations(cafile=cert_file)
-    if cert_folders := environ.get("SSL_CERT_DIR"):
-        context.load_verify_locations(capath=cert_folders)
+    context = ssl.create_default_context()  # on Windows, that has the system's certificates
+    context.load_verify_locations(cadata=certificates.trusted(environ))
     return context

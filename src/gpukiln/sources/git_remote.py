@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from gpukiln.core import masking, process
+from gpukiln.core import certificates, masking, process
 from gpukiln.core.errors import NETWORK_FIX, CommandError, KilnError, NetworkError, UsageError
 from gpukiln.core.settings import Settings
 from gpukiln.guest.network import addresses
@@ -91,11 +91,9 @@ class Remote:
         )
 
     def _run(self, folder: Path, *arguments: str) -> process.Completed:
-        env = self.settings.host_env(*_USERS_SETTINGS)
+        env = certificates.client_env(self.settings, *_USERS_SETTINGS)
         env["GIT_TERMINAL_PROMPT"] = "0"
         env["GIT_ALLOW_PROTOCOL"] = f"{_PROTOCOLS}:file" if self.may_be_local else _PROTOCOLS
-        if "SSL_CERT_FILE" in env:  # which a git that is built with GnuTLS would not read
-            env.setdefault("GIT_SSL_CAINFO", env["SSL_CERT_FILE"])
         config = list(_OUR_SETTINGS)
         server = _server_of(self.url)
         if server in self.logins:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from gpukiln.core import download, files, holds, process
+from gpukiln.core import certificates, download, files, holds, process
 from gpukiln.core.errors import NETWORK_FIX, KilnError, NetworkError, UsageError, disk_full
 from gpukiln.core.package_files import GUEST
 from gpukiln.core.progress import Reporter
@@ -156,7 +156,7 @@ def install(
 def _ask_solver(request: Mapping[str, Any], settings: Settings) -> Any:
     """Have conda_solver.py carry out a request, in a process of its own, and return its result."""
     command = [sys.executable, "-P", str(GUEST / "conda_solver.py")]
-    env = settings.host_env("RATTLER_", "PYTHONPATH")
+    env = certificates.client_env(settings, "RATTLER_", "PYTHONPATH")
     output = process.run(command, env=env, stdin=json.dumps(request)).stdout
     answer = json.loads(output)
     if "result" not in answer:

@@ -1,13 +1,12 @@
 """Running uv against the indexes that the user's pip or uv is set to."""
 
-import configparser
 import re
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpukiln.core import holds, process, torch_index
+from gpukiln.core import certificates, holds, pip_config, process, torch_index
 from gpukiln.core.errors import NETWORK_FIX, KilnError, NetworkError, UsageError, disk_full
 from gpukiln.core.settings import Settings
 
@@ -21,7 +20,6 @@ _DEFAULTS = {
 _FROM_PIP = {
     "index-url": ("UV_DEFAULT_INDEX", " "),
     "extra-index-url": ("UV_INDEX", " "),
-    "cert": ("SSL_CERT_FILE", " "),
     "find-links": ("UV_FIND_LINKS", ","),
 }
 _INDEX_OPTION = re.compile(r"^--(?:extra-)?index-url (\S+)", re.MULTILINE)
@@ -41,11 +39,11 @@ class NoWheelError(UsageError):
 def uv_env(settings: Settings) -> dict[str, str]:
     """An environment for uv, with pip's index settings carried over wherever uv has none of its own."""
     env = dict(_DEFAULTS)
-    pip = _pip_settings(settings.environ)
+    pip = pip_config.read(settings.environ)
     for key, (variable, separator) in _FROM_PIP.items():
         if pip.get(key):
             env[variable] = separator.join(pip[key].split())
-    env |= settings.host_env("UV_")
+    env |= certificates.client_env(settings, "UV_")
     env["UV_CACHE_DIR"] = str(holds.hold(settings.home / "uv", settings.home))
     env["UV_PYTHON_DOWNLOADS"] = "never"
     env["UV_NO_PROGRESS"] = "1"
@@ -103,36 +101,3 @@ def _failure(task: str, stderr: str, settings: Settings) -> KilnError:
     if projects := _NO_WHEEL.findall(stderr):
         return NoWheelError(detail, projects)
     return UsageError(detail, _FIX)
-
-
-def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
-    """What pip's files and PIP_* variables say, by option name. The variables win."""
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read(_pip_files(environ), encoding="utf-8")
-    except configparser.Error as error:
-        raise UsageError(f"cannot read pip's settings: {error}", "mend that file") from None
-    options = []
-    for section in ("global", "install"):
-        if section in parser:
-            options += parser.items(section)
-    for name, value in environ.items():
-        if name.startswith("PIP_"):
-            options.append((name.removeprefix("PIP_").lower(), value))
-    return {name.replace("_", "-"): value for name, value in options}
-
-
-def _pip_files(environ: Mapping[str, str]) -> list[Path]:
-    """The files in which pip looks for its settings. A later one wins."""
-    chosen = environ.get("PIP_CONFIG_FILE", "")
-    if chosen == "/dev/null":
-        return []
-    home = Path(environ.get("HOME", "/nonexistent"))
-    user_config = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
-    return [
-        Path("/etc/xdg/pip/pip.conf"),
-        Path("/etc/pip.conf"),
-        home / ".pip/pip.conf",
-        user_config / "pip/pip.conf",
-        Path(chosen),
-    ]

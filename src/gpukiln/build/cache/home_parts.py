@@ -6,7 +6,13 @@ from pathlib import Path
 
 from gpukiln.build.cache import sizes
 
-_RECORDS = ("cache", "holds", "locks", "stamps")  # folders of small files, which get no line of their own
+_RECORDS = (
+    "cache",
+    "certificates",
+    "holds",
+    "locks",
+    "stamps",
+)  # folders of small files, which get no line of their own
 
 
 @dataclass(frozen=True)
