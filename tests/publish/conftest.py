@@ -8,7 +8,10 @@ from dataclasses import dataclass
 import pytest
 
 from gpukiln import cli
+from gpukiln.publish import merging
+from support.artifacts import make_dist
 from support.servers import s3_environ, s3_server
+from support.sites import Place
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +54,35 @@ def kiln(capsys):
         return Outcome(status, json.loads(out), err)
 
     return run
+
+
+@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.heavy)])
+def new_place(request, tmp_path_factory, monkeypatch):
+    s3 = request.getfixturevalue("s3") if request.param == "bucket" else None
+    if s3:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
+    return lambda: Place(tmp_path_factory.mktemp("place") / "site", s3)
+
+
+@pytest.fixture
+def place(new_place):
+    return new_place()
+
+
+@pytest.fixture
+def release(tmp_path_factory, kiln, place):
+    def run(*specs, options=()):
+        dist = tmp_path_factory.mktemp("dist")
+        make_dist(dist, *specs)
+        return kiln("publish", "--from", dist, "--to", place.name, *options)
+
+    return run
+
+
+@pytest.fixture
+def one_upload_time(monkeypatch):
+    """So that sites which are made at different moments can be compared."""
+    monkeypatch.setattr(merging, "added", lambda old, release, now, add=merging.added: add(old, release, 1))
 
 
 @pytest.fixture

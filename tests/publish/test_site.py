@@ -1,98 +1,28 @@
 """A folder and a bucket: growing, repeating, being killed and racing."""
 
-import hashlib
 import itertools
 import json
-import posixpath
 import re
 import signal
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 from functools import partial
-from urllib.parse import unquote
 
 import pytest
 
 from gpukiln.core.errors import KilnError
 from gpukiln.core.progress import Reporter
 from gpukiln.model import manifest
-from gpukiln.publish import merging, publish
+from gpukiln.publish import publish
 from gpukiln.publish.site import Site
-from gpukiln.publish.stores import BucketStore, Folder
 from support.artifacts import Spec, make_dist, save
 from support.servers import Files, http_server
+from support.sites import Meddled, Place, listed
 
 BOTH = (Spec(), Spec(format="conda"))
 NEXT = tuple(replace(spec, version="1.1") for spec in BOTH)
 UPLOAD_TIME = re.compile(rb' data-upload-time="[^"]*"|,\n *"upload-time": "[^"]*"')
-
-
-class Place:
-    """A new, empty destination, which the test can also read and meddle with."""
-
-    def __init__(self, folder, s3=None):
-        self.bucket = s3 and s3.open(s3.new_url())
-        self.folder = folder
-        self.store = BucketStore(self.bucket) if s3 else Folder(folder)
-        self.name = self.store.name
-
-    def contents(self):
-        return {path: self.store.read(path).content for path in self.store.paths()}
-
-    def put(self, path, content):
-        assert self.store.swap(path, content, self.store.read(path))
-
-    def delete(self, path):
-        return self.bucket.delete(path) if self.bucket else (self.folder / path).unlink()
-
-    def artifacts(self):
-        return manifest.loads(self.store.read("manifest.json").content, "").artifacts
-
-
-@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.heavy)])
-def new_place(request, tmp_path_factory, monkeypatch):
-    s3 = request.getfixturevalue("s3") if request.param == "bucket" else None
-    if s3:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-    return lambda: Place(tmp_path_factory.mktemp("place") / "site", s3)
-
-
-@pytest.fixture
-def place(new_place):
-    return new_place()
-
-
-@pytest.fixture
-def release(tmp_path_factory, kiln, place):
-    def run(*specs, options=()):
-        dist = tmp_path_factory.mktemp("dist")
-        make_dist(dist, *specs)
-        return kiln("publish", "--from", dist, "--to", place.name, *options)
-
-    return run
-
-
-def listed(contents):
-    """The artifacts on the index pages. Asserts that whatever any page or the manifest names is there, and whole."""
-    indexed, others = {}, {}
-    for path, content in contents.items():
-        folder, _, name = path.rpartition("/")
-        if name == "repodata.json":
-            records = json.loads(content)["packages.conda"]
-            indexed |= {f"{folder}/{file}": record["sha256"] for file, record in records.items()}
-        elif path == "manifest.json":
-            others |= {
-                entry["path"]: entry["sha256"] for entry in json.loads(content)["artifacts"] if not entry["yanked"]
-            }
-        elif path.startswith("simple/") and name == "index.html":
-            assert all(f"{folder}/{to}/index.html" in contents for to in re.findall(r'href="(\w+)/"', content.decode()))
-            for link, sha256, beside in re.findall(r'href="(.*?)#sha256=(\w+)".*?sha256=(\w+)', content.decode()):
-                wheel = posixpath.normpath(f"{folder}/{unquote(link)}")
-                indexed[wheel], others[f"{wheel}.metadata"] = sha256, beside
-    assert all(hashlib.sha256(contents[path]).hexdigest() == sha256 for path, sha256 in (indexed | others).items())
-    return set(indexed)
 
 
 def test_it_has_the_layout_of_dist_less_the_logs(tmp_path, kiln, place):
@@ -217,30 +147,6 @@ def test_the_pages_of_others_are_left_alone(place, release, path, content, words
     place.put(path, content)
     assert words in release(*BOTH).document["error"]
     assert place.contents() == {path: content}
-
-
-class Meddled:
-    """A store that calls `meddle` once, before its `count`th write or read of a `watched` file."""
-
-    def __init__(self, store, count, meddle, watched=()):
-        self.store, self.left, self.meddle, self.watched, self.lock = store, count, meddle, watched, threading.Lock()
-
-    def __getattr__(self, name):
-        def counted(path, *rest):
-            if name != "read" or path in self.watched:
-                with self.lock:
-                    self.left -= 1
-                    if self.left == -1:
-                        self.meddle()
-            return getattr(self.store, name)(path, *rest)
-
-        return counted if name in ("add", "swap", "read") else getattr(self.store, name)
-
-
-@pytest.fixture
-def one_upload_time(monkeypatch):
-    """So that sites which are made at different moments can be compared."""
-    monkeypatch.setattr(merging, "added", lambda old, release, now, add=merging.added: add(old, release, 1))
 
 
 def test_a_publish_that_stops_at_any_step_is_whole_and_can_be_finished(tmp_path, new_place, one_upload_time):

@@ -19,8 +19,8 @@ from gpukiln.core.errors import UsageError
 from gpukiln.core.settings import Settings
 from gpukiln.publish.values import Change
 
-_WORDS = {"added": "added", "present": "already there", "skipped": "left out", "yanked": "yanked"}
-_DRY_RUN_WORDS = _WORDS | {"added": "to add", "yanked": "to yank"}
+_WORDS = {"added": "added", "present": "already there", "skipped": "left out", "yanked": "yanked", "removed": "removed"}
+_DRY_RUN_WORDS = _WORDS | {"added": "to add", "yanked": "to yank", "removed": "to remove"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="the largest file that the destination takes, such as 500MiB",
     )
+    add("--keep", type=int, metavar="N", help="remove all but the newest N nightlies (.dev versions) of each package")
     add("--yank", action="append", default=[], metavar="FILE", help="yank a published file, and publish nothing")
     add("--reason", metavar="TEXT", help="why it is yanked, which installers show")
     add = parser.add_argument_group("for a package index").add_argument
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
         raise UsageError("--yank and --reason go together", 'write --yank FILE --reason "what is wrong with it"')
     if args.yank and args.only:
         raise UsageError("--only does not narrow --yank", "name each file with a --yank of its own")
+    if args.yank and args.keep is not None:
+        raise UsageError("--keep does not go with --yank", "give --keep to a publish")
     target = publish.destination(args.to, settings, client=args.client, check_url=args.check_url)
     if args.yank:
         changes = target.yank(args.yank, reason, dry_run=args.dry_run)
@@ -61,6 +64,7 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
             allow_untested=args.allow_untested,
             max_size=args.max_size,
             dry_run=args.dry_run,
+            keep=args.keep,
         )
     _show(changes, target.name, args.dry_run, terminal)
     rows = [dataclasses.asdict(change) for change in changes]
@@ -83,7 +87,7 @@ def _show(changes: list[Change], destination: str, dry_run: bool, terminal: Term
         text = words[change.action]
         if change.untested:
             text += ", untested"
-        mark: Mark = "ok" if change.action in ("added", "yanked") else "skipped"
+        mark: Mark = "skipped" if change.action in ("present", "skipped") else "ok"
         terminal.outcome(mark, change.path.ljust(width), text)
 
     counts = Counter(change.action for change in changes)

@@ -182,11 +182,12 @@ class CellRun:
 class Manifest:
     artifacts: tuple[Artifact, ...] = ()
     cells: tuple[CellRun, ...] = ()
+    removed: tuple[tuple[str, str], ...] = ()  # the path and sha256 of each nightly that publish --keep took off a site
 
     def dumps(self) -> str:
         artifacts = sorted(self.artifacts, key=lambda artifact: artifact.path)
         cells = sorted(self.cells, key=lambda cell: cell.id)
-        ordered = Manifest(tuple(artifacts), tuple(cells))
+        ordered = Manifest(tuple(artifacts), tuple(cells), tuple(sorted(self.removed)))
         document = {"version": FORMAT_VERSION, **dataclasses.asdict(ordered)}
         return json.dumps(document, indent=1) + "\n"
 
@@ -239,6 +240,8 @@ def _paths(manifest: Manifest) -> Iterator[str | None]:
             yield run.log
     for cell in manifest.cells:
         yield cell.log
+    for path, _sha256 in manifest.removed:
+        yield path
 
 
 def _leaves_folder(path: str) -> bool:

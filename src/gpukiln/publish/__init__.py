@@ -54,26 +54,39 @@ def publish(
     allow_untested: bool = False,
     max_size: int | None = None,
     dry_run: bool = False,
+    keep: int | None = None,
 ) -> list[Change]:
-    """Publish the cells of `dist` that match `only`, or refuse with every objection before anything is sent."""
+    """Publish the cells of `dist` that match `only`, or refuse with every objection before anything is sent.
+
+    With `keep`, all but that many of each package's nightlies are then removed.
+    """
+    site = target if isinstance(target, Site) else None
+    if keep is not None and not site:
+        raise UsageError("the upload protocol has no way to remove a file", "leave out --keep")
+    if keep is not None and keep < 1:
+        raise UsageError(f"--keep {keep} would leave no nightly", "give 1 or more, or leave it out to keep them all")
     if str(dist.resolve()) == target.name:
         raise UsageError(f"{dist} cannot be published to itself", "give --to another folder")
     with _locked(dist):
         selected = _select(manifest.read(dist), only)
-        release = Release(dist, _to_send(selected, target), selected.cells)
+        taken = _to_send(selected, target)
+        removed = site.removed() if site and taken else set()
+        to_send = tuple(artifact for artifact in taken if (artifact.path, artifact.sha256) not in removed)
+        release = Release(dist, to_send, selected.cells, keep)
         objections = [
             *checks.cells(release.cells),
             *checks.artifacts(dist, release.artifacts, allow_untested, max_size or target.max_size),
         ]
-        if not release.artifacts:
+        if not taken:
             checks.refuse(objections)
             raise KilnError(f"{dist} holds nothing that {target.name} takes", "run gpukiln build first")
         present, conflicts = target.survey(release)
         objections += source_states.within(release.artifacts, present)
         checks.refuse(objections + conflicts)
+        expiring = site.expiring(release) if site and keep else []
         if not dry_run:
             target.receive(release, present, reporter)
-    return _changes(selected, release, present)
+    return _changes(selected, release, present) + [Change(path, "removed") for path in expiring]
 
 
 def _folder(path: str, settings: Settings) -> Site:

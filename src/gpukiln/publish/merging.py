@@ -1,11 +1,11 @@
-"""How a published manifest grows. Nothing ever leaves it, so a file name is never used twice."""
+"""How a published manifest grows. No file's name ever leaves it, so none is used twice."""
 
 from collections.abc import Collection, Set
 from dataclasses import replace
 
 from gpukiln.dist import run_history
 from gpukiln.model.manifest import Artifact, Manifest
-from gpukiln.publish import checks, source_states
+from gpukiln.publish import checks, retention, source_states
 from gpukiln.publish.values import Release
 
 _DELETED = "the file was deleted"
@@ -18,15 +18,29 @@ def added(published: Manifest, release: Release, now: int) -> Manifest:
     """
     checks.refuse(list(source_states.against(release.artifacts, published.artifacts)), checks.LOST_RACE)
     artifacts = {artifact.path: artifact for artifact in published.artifacts}
+    removed = dict(published.removed)
     for artifact in release.artifacts:
-        artifacts[artifact.path] = _record(artifacts.get(artifact.path), artifact)
+        if artifact.path not in removed:
+            artifacts[artifact.path] = _record(artifacts.get(artifact.path), artifact)
+        elif removed[artifact.path] != artifact.sha256:
+            checks.refuse_lost_race(artifact)
     cells = {cell.id: cell for cell in published.cells}
     for cell in release.cells:
         known = cells.get(cell.id)
         if known is None or cell.started >= known.started:
             cells[cell.id] = replace(cell, log=None)
     dated = [replace(artifact, uploaded=artifact.uploaded or now) for artifact in artifacts.values()]
-    return Manifest(tuple(dated), tuple(cells.values()))
+    return replace(published, artifacts=tuple(dated), cells=tuple(cells.values()))
+
+
+def pruned(published: Manifest, release: Release) -> Manifest:
+    """The published manifest, with only the name and hash left of each nightly that is no longer kept."""
+    if release.keep is None:
+        return published
+    expired = retention.expired(published.artifacts, release.artifacts, release.keep)
+    removed = {artifact.path: artifact.sha256 for artifact in expired}
+    kept = tuple(artifact for artifact in published.artifacts if artifact.path not in removed)
+    return replace(published, artifacts=kept, removed=(*published.removed, *removed.items()))
 
 
 def yanked(published: Manifest, paths: Collection[str], reason: str) -> Manifest:

@@ -2,30 +2,26 @@
 
 Three steps, each safe to repeat: add the files, merge them into manifest.json, and make every page from that manifest.
 So whenever a publish stops, nothing lists a missing file, and the next one finishes the work.
+Old nightlies go the other way: off the manifest, off the pages, and only then off the disk.
 """
 
 import random
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote
-
-from packaging.version import Version
 
 from gpukiln.core import process
 from gpukiln.core.errors import KilnError, UsageError
 from gpukiln.core.progress import Reporter, size
-from gpukiln.dist import index, report
 from gpukiln.dist.index import metadata
 from gpukiln.model import Format, manifest
 from gpukiln.model.manifest import Artifact, Manifest
-from gpukiln.publish import checks, merging, source_states
+from gpukiln.publish import checks, merging, retention, site_pages, source_states
 from gpukiln.publish.stores import SiteFile, SiteStore
 from gpukiln.publish.values import Change, Objection, Release
 
-_REPORT = "index.html"
-_PAGES = ("index.html", "index.json", "repodata.json")
 _UPLOADERS = 4
 _READERS = 8
 _ATTEMPTS = 30
@@ -39,13 +35,25 @@ class Site:
         self._store = store
         self._environ = environ
         self._described: dict[str, bytes] = {}
+        self._paged = Manifest()  # the one that the pages were last made from
         self.name = store.name
         self.max_size = store.max_size
+
+    def removed(self) -> set[tuple[str, str]]:
+        """The path and sha256 of each nightly that was removed. It is not taken again."""
+        _, published = self._manifest()
+        return set(published.removed)
+
+    def expiring(self, release: Release) -> list[str]:
+        """The paths of the nightlies that `release` would push out."""
+        _, published = self._manifest()
+        after = self._merged(published, release)
+        return sorted(path for path, _ in set(after.removed) - set(published.removed))
 
     def survey(self, release: Release) -> tuple[set[str], list[Objection]]:
         paths = self._store.paths()  # before the manifest, which a rival writes before its pages
         stored, published = self._manifest()
-        listed = {artifact.path: artifact.sha256 for artifact in published.artifacts}
+        listed = {artifact.path: artifact.sha256 for artifact in published.artifacts} | dict(published.removed)
         present = set()
         objections = list(_nightlies(release.artifacts, published.artifacts))
         objections += source_states.against(release.artifacts, published.artifacts)
@@ -58,7 +66,7 @@ class Site:
             elif stored_sha256:
                 present.add(artifact.path)
         if stored is None:
-            objections += _foreign_pages(paths)
+            objections += site_pages.foreign(paths)
         return present, objections
 
     def receive(self, release: Release, present: Set[str], reporter: Reporter) -> None:
@@ -70,7 +78,8 @@ class Site:
 
         with self._store.writing():
             process.in_parallel([partial(send, artifact) for artifact in release.artifacts], _UPLOADERS)
-            self._commit(lambda published: merging.added(published, release, int(time.time())))
+            self._commit(lambda published: self._merged(published, release))
+            self._delete_removed()
 
     def yank(self, names: Sequence[str], reason: str, *, dry_run: bool = False) -> list[Change]:
         _, current = self._manifest()
@@ -81,6 +90,21 @@ class Site:
             with self._store.writing():
                 self._commit(lambda published: merging.yanked(published, paths, reason))
         return [Change(path, "yanked") for path in paths]
+
+    def _merged(self, published: Manifest, release: Release) -> Manifest:
+        grown = merging.added(published, release, int(time.time()))
+        if release.keep is None:
+            return grown
+        arriving = {artifact.path for artifact in release.artifacts}
+        return merging.pruned(merging.reconciled(grown, self._store.paths() | arriving), release)
+
+    def _delete_removed(self) -> None:
+        """Delete the files that the pages no longer list, also those that a stopped publish left."""
+        paths = self._store.paths()
+        for path, _ in self._paged.removed:
+            for name in (path, path + metadata.SUFFIX):
+                if name in paths:
+                    self._store.delete(name)
 
     def _add_file(self, artifact: Artifact, source: Path, reporter: Reporter) -> None:
         reporter.progress(artifact.file_name, f"sending {size(artifact.size)}")
@@ -142,15 +166,18 @@ class Site:
         A page is replaced only if it was read while this manifest was current, so it never goes back in time.
         """
         stored, published = self._manifest()
-        described = self._describe(published.artifacts)
-        pages = index.pages(published, described)
-        pages[_REPORT] = report.page(published, described, environ=self._environ)
+        pages = site_pages.make(published, self._describe(published.artifacts), self._environ)
         old_pages = self._read_all(pages)
+        leftovers = self._read_all(site_pages.unwanted(self._store.paths(), pages))
         if not self._is_current(stored):
             return False
         for path, content in pages.items():
             if not self._update(path, content, old_pages[path]):
                 return False
+        for path, leftover in leftovers.items():
+            if leftover and site_pages.is_ours(path, leftover.content):
+                self._store.delete(path)
+        self._paged = published
         return self._is_current(stored)
 
     def _is_current(self, stored: SiteFile | None) -> bool:
@@ -188,24 +215,12 @@ class Site:
         return self._store.swap(path, content, old)
 
 
-def _foreign_pages(paths: Iterable[str]) -> Iterator[Objection]:
-    """An objection for each page of a destination that has no manifest, and so was written by something else."""
-    fix = "publish to an empty folder or prefix, such as one below this"
-    for path in sorted(paths):
-        if PurePosixPath(path).name in _PAGES:
-            yield Objection(path, "gpukiln did not write this page, and could replace it", fix)
-
-
 def _nightlies(arriving: Sequence[Artifact], published: Sequence[Artifact]) -> Iterator[Objection]:
     """An objection for each nightly of a package of which the destination has only releases."""
     packages = {artifact.package for artifact in published}
-    with_nightlies = {artifact.package for artifact in published if _is_nightly(artifact)}
+    with_nightlies = {artifact.package for artifact in published if retention.is_nightly(artifact)}
     releases_only = packages - with_nightlies
     for artifact in arriving:
-        if _is_nightly(artifact) and artifact.package in releases_only:
+        if retention.is_nightly(artifact) and artifact.package in releases_only:
             message = f"it is a nightly, and the destination holds releases of {artifact.package}"
             yield Objection(artifact.file_name, message, "give nightlies a destination of their own")
-
-
-def _is_nightly(artifact: Artifact) -> bool:
-    return Version(artifact.version).is_devrelease

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -42,13 +42,16 @@ class SiteStore(Protocol):
     def sha256(self, path: str) -> str | None: ...
 
     def writing(self) -> AbstractContextManager[None]:
-        """The block within which `add` and `swap` may be called."""
+        """The block within which `add`, `swap` and `delete` may be called."""
 
     def add(self, path: str, source: Path, sha256: str) -> bool:
         """Store a file for good. False if the name is taken."""
 
     def swap(self, path: str, content: bytes, old: SiteFile | None) -> bool:
         """Replace `old`, or nothing. False if someone else wrote first."""
+
+    def delete(self, path: str) -> None:
+        """A missing file is no error."""
 
 
 class Folder:
@@ -97,6 +100,12 @@ class Folder:
             return False
         files.write(self._root / path, content)
         return True
+
+    def delete(self, path: str) -> None:
+        (self._root / path).unlink(missing_ok=True)
+        with suppress(OSError):  # it is not empty
+            for folder in PurePosixPath(path).parents[:-1]:
+                (self._root / folder).rmdir()
 
     def _remove_what_a_kill_left(self) -> None:
         pattern = f"{files.PARTIAL}*"
@@ -167,3 +176,6 @@ class BucketStore:
             content_type=_TYPES[PurePosixPath(path).suffix],
             cache_control="no-cache",
         )
+
+    def delete(self, path: str) -> None:
+        self._bucket.delete(path)

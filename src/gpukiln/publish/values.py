@@ -17,6 +17,7 @@ class Release:
     dist: Path
     artifacts: tuple[Artifact, ...]
     cells: tuple[CellRun, ...]
+    keep: int | None = None  # how many nightlies of each package stay at a site
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Change:
     """What became of a file, or would have in a dry run."""
 
     path: str
-    action: Literal["added", "present", "skipped", "yanked"]
+    action: Literal["added", "present", "skipped", "yanked", "removed"]
     untested: bool = False
 
 

@@ -35,13 +35,14 @@ def _is_index(name: str) -> bool:
 
 
 def is_ours(page: Path) -> bool:
-    """Whether the file is, to the byte, what `pages` writes for the packages that it lists."""
-    if page.name != "repodata.json":
-        return False
-    content = page.read_bytes()
+    return page.name == "repodata.json" and has_our_form(page.parent.name, page.read_bytes())
+
+
+def has_our_form(subdir: str, content: bytes) -> bool:
+    """Whether the repodata is, to the byte, what `pages` writes for the packages that it lists."""
     try:
         document = json.loads(content)
-        return content == _text(page.parent.name, document["packages.conda"], document["removed"])
+        return content == _text(subdir, document["packages.conda"], document["removed"])
     except (ValueError, KeyError, TypeError):
         return False
 

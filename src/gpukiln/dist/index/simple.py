@@ -56,13 +56,16 @@ def pages_on_disk(dist: Path, variant: str = "*") -> list[Path]:
 
 
 def is_ours(page: Path) -> bool:
+    return has_our_form(page.name, page.read_bytes())
+
+
+def has_our_form(name: str, content: bytes) -> bool:
     """Whether the page has the very form that `pages` gives it."""
-    content = page.read_bytes()
-    if page.suffix == ".html":
+    if not name.endswith(".json"):
         return bool(_OUR_HTML.fullmatch(content))
     try:
         document = json.loads(content)
-        if page.name.endswith(_VARIANTS):
+        if name.endswith(_VARIANTS):
             return wheel_variant.is_document(document)
         if list(document) not in (["meta", "projects"], ["meta", "name", "versions", "files"]):
             return False
