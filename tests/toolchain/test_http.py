@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import io
 import shutil
 import ssl
 import subprocess
@@ -11,11 +12,12 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gpukiln.core import download, process
+from gpukiln.core import download, http, process, retries
 from gpukiln.core.errors import BrokenOffError, HttpStatusError, KilnError, NetworkError, UnreachableError, UsageError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
@@ -57,8 +59,20 @@ class Scripted(BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.do_GET()
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The pauses between attempts, which are noted and not waited for."""
+    noted = []
+    monkeypatch.setattr(retries, "sleep", noted.append)
+    return noted
 
 
 @pytest.fixture
@@ -130,18 +144,72 @@ def test_a_download_happens_once_with_progress_and_is_tried_again_if_it_breaks_o
     ("failure", "kind", "message"),
     [
         (Answer(503), HttpStatusError, "the server answered 503 Service Unavailable"),
+        (Answer(429), HttpStatusError, "the server answered 429 Too Many Requests"),
         (HANG_UP, NetworkError, "the transfer broke off (Remote end closed connection without response)"),
         (Answer(headers={"Content-Length": 100}), BrokenOffError, "the transfer broke off after 7 of 100 bytes"),
     ],
 )
-def test_a_passing_failure_gets_three_attempts(serve, save, failure, kind, message):
+def test_a_passing_failure_gets_five_attempts_with_growing_pauses(serve, save, pauses, failure, kind, message):
     assert save(serve(failure, failure, Answer()).url) == hashlib.sha256(b"content").hexdigest()
+    pauses.clear()
     server = serve(failure)
     with pytest.raises(NetworkError) as caught:
         save(server.url)
     assert type(caught.value) is kind
     assert caught.value.message == f"cannot download {server.url}: {message}"
-    assert len(server.requests) == 3
+    assert len(server.requests) == 5
+    for pause, least in zip(pauses, [0.5, 1, 2, 4], strict=True):
+        assert least <= pause <= 1.5 * least
+
+
+def test_a_page_that_breaks_off_is_read_again(serve, read):
+    assert read(serve(Answer(headers={"Content-Length": 100}), Answer()).url) == b"content"
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_the_pause_is_as_long_as_the_server_asks(serve, read, pauses, status):
+    date = formatdate(time.time() + 59, usegmt=True)
+    asking = [Answer(status, headers={"Retry-After": value}) for value in ("17", date)]
+    assert read(serve(*asking, Answer(503, headers={"Retry-After": "soon"}), Answer()).url) == b"content"
+    assert pauses[0] == 17
+    assert 5 < pauses[1] <= 59
+    assert 2 <= pauses[2] <= 3
+
+
+def test_a_server_that_asks_for_too_long_a_pause_is_left_at_once(serve, read, pauses):
+    server = serve(Answer(429, headers={"Retry-After": "3600"}))
+    with pytest.raises(HttpStatusError, match="429 Too Many Requests, and asks for a pause of 3600 s"):
+        read(server.url)
+    assert (len(server.requests), pauses) == (1, [])
+
+
+def test_an_interrupted_run_stops_a_pause(monkeypatch):
+    monkeypatch.undo()
+    begun, outcome = threading.Event(), []
+
+    def wait():
+        begun.set()
+        outcome.append(retries.pause(1, retries.LONGEST_PAUSE_SECONDS))
+
+    def interrupt():
+        begun.wait(30)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        process.in_parallel([wait, interrupt], 2)
+    assert not outcome
+
+
+def test_a_post_is_repeated_whole_but_only_if_it_was_not_carried_out(serve):
+    server = serve(Answer(429), Answer(503), Answer(502), Answer())
+    with http.request("POST", server.url, {}, body=io.BytesIO(b"a file")) as reply:
+        assert reply.status == 502
+    assert [request.body for request in server.requests] == [b"a file"] * 3
+
+    server = serve(HANG_UP, Answer())
+    with pytest.raises(NetworkError, match="broke off"), http.request("POST", server.url, {}, body=b"a file"):
+        pass
+    assert len(server.requests) == 1
 
 
 def test_a_missing_file_is_asked_for_once(serve, save):
@@ -151,9 +219,10 @@ def test_a_missing_file_is_asked_for_once(serve, save):
     assert (caught.value.status, len(server.requests)) == (404, 1)
 
 
-def test_a_server_that_is_not_there(read):
+def test_a_server_that_is_not_there(read, pauses):
     with pytest.raises(UnreachableError, match=r"cannot be reached \(\[Errno \d+\] Connection refused\)$"):
         read(DEAD)
+    assert not pauses
 
 
 def test_an_archive_marked_as_gzip_encoded_keeps_its_bytes(serve, save):
@@ -287,7 +356,7 @@ def test_a_certificate_is_trusted_only_once_a_variable_names_it(serve, read, cer
     folder, context = certificates
     server = serve(tls=context)
     environ = {name: str(folder / path)}
-    with pytest.raises(UnreachableError, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(UnreachableError, match="certificate is not trusted"):
         read(server.url)
     assert read(server.url, **environ) == b"content"
     assert Listing(server.url, None, environ).exists()

@@ -35,6 +35,7 @@ _SYSTEM_BUNDLES = (
 )
 _NOT_PATHS = {"", "true", "false", "yes", "no", "on", "off", "1", "0", "none", "truststore", "<system>", "<false>"}
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
+_DISTRUST = re.compile(r"invalid peer certificate|certificate verif|SSL certificate problem", re.IGNORECASE)
 _DER_START = b"\x30\x82"
 
 
@@ -62,6 +63,11 @@ def trusted(environ: Mapping[str, str]) -> str:
     for _setting, path in _named(environ):
         found.update(filter(_is_certificate, _read(path) - found))
     return "".join(map(_as_pem, sorted(found)))
+
+
+def is_distrust(complaint: str) -> bool:
+    """Whether uv, py-rattler or git says that it does not trust a server's certificate."""
+    return bool(_DISTRUST.search(complaint))
 
 
 def remedy(environ: Mapping[str, str]) -> str:

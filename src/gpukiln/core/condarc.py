@@ -28,7 +28,12 @@ def read(environ: Mapping[str, str]) -> dict[str, Any]:
 
 def expand(value: object, environ: Mapping[str, str]) -> str:
     """A setting with its $NAME and ${NAME} filled in. As in conda, one that is not set stays as it is."""
-    return _VARIABLE.sub(lambda match: environ.get(match[1] or match[2], match[0]), str(value))
+    return _VARIABLE.sub(lambda match: environ.get(match[1] or match[2], match[0]).strip(), str(value))
+
+
+def values_in(setting: str, environ: Mapping[str, str]) -> list[str]:
+    """What `expand` puts in the place of each variable."""
+    return [expand(match[0], environ) for match in _VARIABLE.finditer(setting)]
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -1,17 +1,28 @@
 """Downloads, each fetched once and kept under its sha256."""
 
 import hashlib
+import re
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-from gpukiln.core import files, holds
+from gpukiln.core import files, holds, retries
 from gpukiln.core.errors import BrokenOffError, KilnError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 
-_ATTEMPTS = 3
+T = TypeVar("T")
+_REFUSED_ADDRESS = re.compile(r"(?:for url \(|Failed to fetch )(https?://[^\s)]+)")  # as uv and apt name it
+
+
+@dataclass(frozen=True)
+class Source:
+    """An address that needs these headers."""
+
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def location(name: str, sha256: str, settings: Settings) -> Path:
@@ -19,7 +30,7 @@ def location(name: str, sha256: str, settings: Settings) -> Path:
     return holds.hold(settings.home / "downloads" / sha256, settings.home) / name
 
 
-def fetch(name: str, sha256: str, url: Callable[[], str], settings: Settings, reporter: Reporter) -> Path:
+def fetch(name: str, sha256: str, url: Callable[[], str | Source], settings: Settings, reporter: Reporter) -> Path:
     """The local copy of a file. `url` is called only if there is none, as finding it may need the network too."""
     path = location(name, sha256, settings)
     if path.is_file():
@@ -53,16 +64,11 @@ def check_hash(name: str, expected: str, actual: str) -> None:
         )
 
 
-def save(url: str, path: Path, name: str, settings: Settings, reporter: Reporter) -> str:
-    """Download `url` to `path` and return its sha256.
-
-    A transfer that breaks off is tried again here, because urllib3's retries end once the body has begun.
-    """
+def save(url: str | Source, path: Path, name: str, settings: Settings, reporter: Reporter) -> str:
+    """Download `url` to `path` and return its sha256."""
+    source = Source(url) if isinstance(url, str) else url
     try:
-        for _ in range(_ATTEMPTS - 1):
-            with suppress(BrokenOffError):
-                return _save_once(url, path, name, settings, reporter)
-        return _save_once(url, path, name, settings, reporter)
+        return _until_whole(lambda: _save_once(source, path, name, settings, reporter))
     finally:
         reporter.progress(name, None)
 
@@ -71,15 +77,45 @@ def read(url: str, settings: Settings) -> bytes:
     """The content at `url`, which is not kept."""
     from gpukiln.core import http
 
-    with http.get(url, settings.environ) as reply:
-        return reply.body()
+    def read_once() -> bytes:
+        with http.get(url, settings.environ) as reply:
+            return reply.body()
+
+    return _until_whole(read_once)
 
 
-def _save_once(url: str, path: Path, name: str, settings: Settings, reporter: Reporter) -> str:
+def pause_asked(source: Source, settings: Settings) -> float:
+    """The seconds for which a server wants to be left alone."""
+    from gpukiln.core import http
+
+    return http.pause_asked(source.url, settings.environ, source.headers)
+
+
+def pause_asked_in(complaint: str, settings: Settings) -> float:
+    """The same, for the address that a program complains of."""
+    addresses = _REFUSED_ADDRESS.findall(complaint)
+    if not addresses:
+        return 0
+    return pause_asked(Source(re.sub(r"(?<=://)[^/]*@", "", addresses[-1])), settings)  # its password is masked
+
+
+def _until_whole(transfer: Callable[[], T]) -> T:
+    """Start a transfer anew if it breaks off. `http` tries again only until the body has begun."""
+    attempt = 1
+    while True:
+        try:
+            return transfer()
+        except BrokenOffError:
+            if not retries.pause(attempt):
+                raise
+        attempt += 1
+
+
+def _save_once(source: Source, path: Path, name: str, settings: Settings, reporter: Reporter) -> str:
     from gpukiln.core import http
 
     sha256 = hashlib.sha256()
-    with path.open("wb") as file, http.get(url, settings.environ) as reply:
+    with path.open("wb") as file, http.get(source.url, settings.environ, headers=source.headers) as reply:
         for chunk in reply.chunks():
             sha256.update(chunk)
             file.write(chunk)

@@ -3,51 +3,49 @@
 `requests` is slow to load, so import this module inside the function that needs it.
 """
 
-import netrc
-import os
 import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
-from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from typing import IO, Any
+from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3.exceptions
 from requests.adapters import HTTPAdapter
-from urllib3.util import Retry
 
 from gpukiln import __version__
-from gpukiln.core import certificates, process
-from gpukiln.core.errors import NETWORK_FIX, BrokenOffError, HttpStatusError, NetworkError, UnreachableError, UsageError
+from gpukiln.core import certificates, logins, process, retries
+from gpukiln.core.errors import (
+    NETWORK_FIX,
+    BrokenOffError,
+    HttpStatusError,
+    KilnError,
+    NetworkError,
+    UnreachableError,
+)
 
 _TIMEOUT_SECONDS = 120
 _CHUNK_BYTES = 1 << 20
 _HEADERS = {"User-Agent": f"gpukiln/{__version__}", "Accept-Encoding": "identity"}
-# Ask again after a 5xx status or a connection that gave no answer, but not if the server cannot be reached at all.
-_RETRY = Retry(
-    total=2,
-    connect=0,
-    other=0,
-    status_forcelist=range(500, 600),
-    raise_on_status=False,
-    respect_retry_after_header=False,  # Ctrl-C could not end that wait in a worker thread
-)
+_NOT_CARRIED_OUT = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_HANG_UPS = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+_ATTEMPTS_AT_SILENCE = 2  # each takes the whole timeout
 
 
 @dataclass(frozen=True)
 class HttpReply:
-    """A successful answer, whose body is still to be read."""
+    """An answer, whose body is still to be read."""
 
     url: str  # with no password
     status: int
     headers: Mapping[str, str]
     read: Callable[[int], bytes]
+    reason: str = ""
 
     @property
     def size(self) -> int | None:
@@ -88,23 +86,58 @@ def get(
     The user name and password are `login`, or else the URL's, or else netrc's. No message shows them, and a redirect
     to another server goes without them. With `stay_on_server`, such a redirect is an HttpStatusError instead.
     """
-    public_url = _without_login(url)
     if url.startswith("file:"):
-        with _open_file(public_url) as reply:
+        with _open_file(logins.without_login(url)) as reply:
             yield reply
         return
+    with request(
+        "GET", url, environ, login=login, headers=headers, timeout=timeout, stay_on_server=stay_on_server
+    ) as reply:
+        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _refusal(reply)
+        yield reply
 
+
+@contextmanager
+def request(
+    method: str,
+    url: str,
+    environ: Mapping[str, str],
+    *,
+    body: bytes | IO[bytes] | None = None,
+    login: logins.Login | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float = _TIMEOUT_SECONDS,
+    stay_on_server: bool = False,
+) -> Iterator[HttpReply]:
+    """As `get`, with any method, and with the answer whatever its status. An Authorization header is kept.
+
+    A failure that may pass is tried again. A POST or a PATCH is repeated only if it cannot have been carried out.
+    """
+    public_url = logins.without_login(url)
     with _HttpSession(environ, stay_on_server) as session:
+        if login := login or logins.find(url, environ):
+            session.headers.update(logins.header(login))
         session.headers.update(headers or {})
-        if login := login or _find_login(url, environ):
-            user, password = login
-            session.auth = requests.auth.HTTPBasicAuth(user.encode(), password.encode())  # text would go as Latin-1
         try:
-            response = session.get(public_url, timeout=timeout, stream=True)
+            response = session.request(method, public_url, data=body, timeout=timeout, stream=True)
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise _no_answer(public_url, error) from _root_cause(error)
+            raise _no_answer(public_url, error, environ) from _root_cause(error)
         with response:
             yield _reply(public_url, response)
+
+
+def pause_asked(url: str, environ: Mapping[str, str], headers: Mapping[str, str] | None = None) -> float:
+    """The seconds for which the server wants to be left alone, by one request for `url`. 0 if it does not say."""
+    try:
+        with _HttpSession(environ, stay_on_server=False, once=True) as session:
+            if login := logins.find(url, environ):
+                session.headers.update(logins.header(login))
+            address = logins.without_login(url)
+            with session.get(address, headers=headers, timeout=_TIMEOUT_SECONDS, stream=True) as response:
+                return retries.seconds_asked(response.headers)
+    except (OSError, urllib3.exceptions.HTTPError, KilnError):
+        return 0
 
 
 def server_of(url: str) -> tuple[str, str]:
@@ -124,24 +157,31 @@ def _open_file(url: str) -> Iterator[HttpReply]:
 
 
 def _reply(url: str, response: requests.Response) -> HttpReply:
-    status = response.status_code
-    if status >= HTTPStatus.MULTIPLE_CHOICES:
-        raise HttpStatusError(
-            f"cannot download {url}: the server answered {status} {response.reason}",
-            "check the address and your mirror settings; if the file was withdrawn, run gpukiln lock --upgrade",
-            status=status,
-        )
     response.raw.enforce_content_length = False  # HttpReply checks it, and says how much arrived
     # Some servers mark a .tar.gz as Content-Encoding gzip. Decoded, it would have another hash.
     read = partial(response.raw.read, decode_content=False)
-    return HttpReply(url=url, status=status, headers=response.headers, read=read)
+    return HttpReply(url=url, status=response.status_code, headers=response.headers, read=read, reason=response.reason)
 
 
-def _no_answer(url: str, error: Exception) -> NetworkError:
-    """Tell a server that cannot be reached from one that took the request and then hung up or kept silent."""
+def _refusal(reply: HttpReply) -> HttpStatusError:
+    message = f"cannot download {reply.url}: the server answered {reply.status} {reply.reason}"
+    fix = "check the address and your mirror settings; if the file was withdrawn, run gpukiln lock --upgrade"
+    if reply.status == HTTPStatus.UNAUTHORIZED:
+        fix = "check the user name and password, which go into the address or into ~/.netrc"
+    if reply.status in retries.PASSING_STATUSES:
+        fix = "try again later, or use a mirror"
+        if asked := retries.seconds_asked(reply.headers):
+            message += f", and asks for a pause of {asked:.0f} s"
+    return HttpStatusError(message, fix, status=reply.status)
+
+
+def _no_answer(url: str, error: Exception, environ: Mapping[str, str]) -> NetworkError:
+    """Tell a server that cannot be reached from one that is not trusted, and one that hung up or kept silent."""
     cause = _root_cause(error)
-    last_attempt = getattr(error.__context__, "reason", None)
-    if isinstance(last_attempt, urllib3.exceptions.ProtocolError | urllib3.exceptions.ReadTimeoutError):
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        message = f"cannot download {url}: the server's certificate is not trusted ({cause.verify_message})"
+        return UnreachableError(message, certificates.remedy(environ))
+    if isinstance(cause, _HANG_UPS) or isinstance(error, requests.ReadTimeout):
         return NetworkError(f"cannot download {url}: the transfer broke off ({cause})", NETWORK_FIX)
     return _unreachable(url, cause)
 
@@ -159,46 +199,15 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _is_address(url: str) -> bool:
-    try:
-        _ = urlsplit(url).port  # fails if a / in a password has cut the host short
-    except ValueError:
-        return False
-    return url.startswith(("http://", "https://", "file:"))
-
-
-def _without_login(url: str) -> str:
-    """The URL as it is sent and shown: with no user name, password or fragment."""
-    if not _is_address(url):
-        raise UsageError(f"{url.rpartition('@')[2]} is not an address", "start each mirror and URL with https://")
-    parts = urlsplit(url)
-    host = parts.netloc.rpartition("@")[2]
-    return parts._replace(netloc=host, fragment="").geturl()
-
-
-def _find_login(url: str, environ: Mapping[str, str]) -> tuple[str, str] | None:
-    """The user name and password in the URL, or else those that netrc has for its host."""
-    parts = urlsplit(url)
-    if parts.username:
-        return unquote(parts.username), unquote(parts.password or "")
-    netrc_file = environ.get("NETRC") or Path(environ.get("HOME", "~"), ".netrc")
-    with suppress(OSError, netrc.NetrcParseError):
-        logins = netrc.netrc(os.path.expanduser(netrc_file))  # noqa: PTH111 (Path's raises if there is no home)
-        if entry := logins.authenticators(parts.hostname or ""):
-            user, _account, password = entry
-            return user, password or ""
-    return None
-
-
 class _HttpSession(requests.Session):
     """A session that takes its settings from `environ`, and never from the process's own environment."""
 
-    def __init__(self, environ: Mapping[str, str], stay_on_server: bool) -> None:
+    def __init__(self, environ: Mapping[str, str], stay_on_server: bool, *, once: bool = False) -> None:
         super().__init__()
         self._stay_on_server = stay_on_server
         self.trust_env = False
         self.headers.update(_HEADERS)
-        transport = _HttpTransport(environ)
+        transport = _HttpTransport(environ, once)
         self.mount("http://", transport)
         self.mount("https://", transport)
 
@@ -210,21 +219,65 @@ class _HttpSession(requests.Session):
 
 
 class _HttpTransport(HTTPAdapter):
-    """Chooses the proxy and the certificates for each request, and so anew after a redirect."""
+    """Chooses the proxy and the certificates, and tries again, for each request, and so anew after a redirect."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        super().__init__(max_retries=_RETRY)
+    def __init__(self, environ: Mapping[str, str], once: bool) -> None:
+        super().__init__()
         self._environ = environ
+        self._once = once
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         options["proxies"] = _proxies(request.url or "", self._environ)
-        return super().send(request, *args, **options)
+        if self._once:
+            return super().send(request, *args, **options)
+        is_repeatable = request.method not in ("POST", "PATCH")
+        statuses = retries.PASSING_STATUSES if is_repeatable else _NOT_CARRIED_OUT
+        attempt = 1
+        while True:
+            try:
+                response = super().send(request, *args, **options)
+            except requests.RequestException as error:
+                if not _may_pass(error, attempt, is_repeatable) or not retries.pause(attempt):
+                    raise
+            else:
+                asked = retries.seconds_asked(response.headers)
+                is_limited = response.status_code == HTTPStatus.FORBIDDEN and asked  # as GitHub says it
+                if not (response.status_code in statuses or is_limited) or not retries.pause(attempt, asked):
+                    return response
+                response.close()
+            if hasattr(request.body, "seek"):
+                requests.utils.rewind_body(request)
+            attempt += 1
 
     def build_connection_pool_key_attributes(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
         host, pool_options = super().build_connection_pool_key_attributes(request, *args, **kwargs)
         if host["scheme"] == "https":
             pool_options["ssl_context"] = _tls_context(self._environ)
         return host, pool_options
+
+
+def _may_pass(error: requests.RequestException, attempt: int, is_repeatable: bool) -> bool:
+    """Whether to ask again. Not if the server cannot be reached at all, so that a machine with no network is told."""
+    cause = _root_cause(error)
+    if isinstance(cause, _HandshakeError):
+        return True
+    if isinstance(error, requests.exceptions.ProxyError):
+        return retries.may_pass(str(cause))
+    if isinstance(error, requests.ReadTimeout):
+        return is_repeatable and attempt < _ATTEMPTS_AT_SILENCE
+    return is_repeatable and isinstance(cause, _HANG_UPS)
+
+
+class _HandshakeError(ConnectionResetError):
+    """The server hung up before anything was asked of it."""
+
+
+class _TlsSocket(ssl.SSLSocket):
+    def do_handshake(self, block: bool = False) -> None:
+        try:
+            super().do_handshake(block)
+        except _HANG_UPS as error:
+            raise _HandshakeError(f"in the handshake: {error}") from None
 
 
 def _proxies(url: str, environ: Mapping[str, str]) -> dict[str, str]:
@@ -240,7 +293,7 @@ def _proxies(url: str, environ: Mapping[str, str]) -> dict[str, str]:
         return {}
     if "://" not in proxy:
         proxy = f"http://{proxy}"
-    if not _is_address(proxy):  # the library's message would show its password
+    if not logins.is_address(proxy):  # the library's message would show its password
         raise requests.exceptions.InvalidProxyURL(f"{scheme}_proxy is not an http or https address")
     return {scheme: proxy}
 
@@ -248,4 +301,5 @@ def _proxies(url: str, environ: Mapping[str, str]) -> dict[str, str]:
 def _tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
     context = ssl.create_default_context()  # on Windows, that has the system's certificates
     context.load_verify_locations(cadata=certificates.trusted(environ))
+    context.sslsocket_class = _TlsSocket
     return context

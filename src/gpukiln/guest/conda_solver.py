@@ -12,14 +12,23 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import rattler
 from rattler.exceptions import SolverError
+from rattler.networking.middleware import AddHeadersMiddleware, MirrorMiddleware, RetryMiddleware
 
 
 def _sources(request: dict[str, Any]) -> tuple[rattler.Gateway, list[rattler.Channel]]:
-    gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=rattler.Client.authenticated_client())
-    return gateway, [rattler.Channel(url) for url in request["channels"]]
+    """Each channel is known by its alias, which py-rattler writes into its cache, and fetched from its address."""
+    channels = request["channels"]
+    mirrors = {f"{each['alias']}/": [f"{each['url']}/"] for each in channels if each["alias"] != each["url"]}
+    headers = {urlsplit(each["url"]).hostname: each["headers"] for each in channels if each["headers"]}
+    client = rattler.Client(
+        [RetryMiddleware(), MirrorMiddleware(mirrors), AddHeadersMiddleware(lambda host, _path: headers.get(host))]
+    )
+    gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
+    return gateway, [rattler.Channel(each["alias"]) for each in channels]
 
 
 async def solve(request: dict[str, Any]) -> list[Any]:

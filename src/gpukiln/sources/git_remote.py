@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from gpukiln.core import certificates, masking, process
+from gpukiln.core import certificates, download, logins, masking, process, retries
 from gpukiln.core.errors import NETWORK_FIX, CommandError, KilnError, NetworkError, UsageError
 from gpukiln.core.settings import Settings
 from gpukiln.guest.network import addresses
@@ -85,10 +86,10 @@ class Remote:
             return done.stdout
         complaint = " ".join(done.stderr.strip().splitlines()[:_COMPLAINT_LINES])
         secrets = [password or user for user, password in self.logins.values()]
-        raise NetworkError(
-            f"cannot fetch {self.url}: {masking.masked(complaint, secrets)}",
-            f"check the address, and that git ls-remote reaches it; or {NETWORK_FIX}",
-        )
+        fix = f"check the address, and that git ls-remote reaches it; or {NETWORK_FIX}"
+        if certificates.is_distrust(complaint):
+            fix = certificates.remedy(self.settings.environ)
+        raise NetworkError(f"cannot fetch {self.url}: {masking.masked(complaint, secrets)}", fix)
 
     def _run(self, folder: Path, *arguments: str) -> process.Completed:
         env = certificates.client_env(self.settings, *_USERS_SETTINGS)
@@ -96,11 +97,25 @@ class Remote:
         env["GIT_ALLOW_PROTOCOL"] = f"{_PROTOCOLS}:file" if self.may_be_local else _PROTOCOLS
         config = list(_OUR_SETTINGS)
         server = _server_of(self.url)
-        if server in self.logins:
-            env["GPUKILN_GIT_USER"], env["GPUKILN_GIT_PASSWORD"] = self.logins[server]
+        if login := self._login():
+            env["GPUKILN_GIT_USER"], env["GPUKILN_GIT_PASSWORD"] = login
             config += ["credential.helper=", f"credential.{server}.helper={_HELPER}"]  # no helper is to store them
         options = [word for setting in config for word in ("-c", setting)]
-        return run_git([*options, "--git-dir=.", *arguments], folder, env)
+        once = partial(run_git, [*options, "--git-dir=.", *arguments], folder, env)
+        return retries.repeat(once, retries.complaint_of, self._pause_asked)
+
+    def _login(self) -> tuple[str, str] | None:
+        login = self.logins.get(_server_of(self.url))
+        if not login and addresses.is_web(self.url) and "NETRC" in self.settings.environ:  # git reads only ~/.netrc
+            return logins.find(self.url, self.settings.environ)
+        return login
+
+    def _pause_asked(self, complaint: str) -> float:
+        if self.url.rstrip("/") not in complaint:  # git went to a mirror, by the user's insteadOf
+            return 0
+        login = self._login()
+        refs = f"{self.url.rstrip('/')}/info/refs?service=git-upload-pack"
+        return download.pause_asked(download.Source(refs, logins.header(login) if login else {}), self.settings)
 
 
 def run_git(arguments: list[str], folder: Path, env: Mapping[str, str], stdin: str = "") -> process.Completed:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpukiln.core import files, holds, process
+from gpukiln.core import certificates, files, holds, process
 from gpukiln.core.errors import KilnError, NetworkError, UnavailableError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
@@ -75,7 +75,7 @@ class CleanInstaller:
         self._uv(resolve, scratch, log, self._wheel_lines(job, venv, log))
 
         folder = scratch / "wheels"
-        env = self.settings.host_env("PIP_")
+        env = certificates.client_env(self.settings, "PIP_")
         env["PIP_CACHE_DIR"] = str(holds.hold(self.settings.home / "pip", self.settings.home))
         command: Arguments = [venv.python, "-m", "pip", "wheel", "--no-deps", "-r", pinned, "--wheel-dir", folder]
         process.run(command, env=env, log=log)
@@ -164,6 +164,9 @@ class CleanInstaller:
         return offline_env
 
     def _uv_error(self, output: str) -> KilnError:
+        if certificates.is_distrust(output):
+            fix = certificates.remedy(self.settings.environ)
+            return NetworkError(f"the index's certificate is not trusted:\n{output}", fix)
         if "error sending request" in output:
             return NetworkError(f"the index cannot be reached:\n{output}")
         lines = [line for line in output.splitlines() if not line.startswith("Using ")]

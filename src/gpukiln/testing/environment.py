@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from gpukiln.core import certificates
 from gpukiln.core.settings import Settings
 from gpukiln.host.hardware import GPU_VARIABLES
 from gpukiln.testing.work_items import WorkItem
@@ -15,6 +16,7 @@ Device = Literal["cpu", "gpu"]
 
 DRIVER = "libcuda.so.1"
 
+_PASSED_ON = (*GPU_VARIABLES, "NCCL_", "CUDA_LAUNCH_BLOCKING")
 _SYSTEM_PATH = (Path("/usr/bin"), Path("/bin"))
 _TOOLKIT_PROGRAM = re.compile(r"nvcc|ptxas|nvlink|nvprune|nvdisasm|cuobjdump|fatbinary|cudafe\+\+|cuda-gdb|bin2c")
 _DRIVER_LIBRARY = re.compile(r"lib(cuda\.so|cudadebugger|nvidia-|nvcuvid|dxcore)")
@@ -49,7 +51,10 @@ class Installer(Protocol):
 
 def variables(environment: Environment, device: Device, scratch: Path, settings: Settings) -> dict[str, str]:
     """The variables that a user with a driver and no toolkit would have. CPU tests see no GPU."""
-    inherited = settings.host_env(*GPU_VARIABLES, "NCCL_", "CUDA_LAUNCH_BLOCKING")
+    if environment.borrowed:  # the host may lack the libraries that make the bundle of certificates
+        inherited = settings.host_env(*_PASSED_ON)
+    else:
+        inherited = certificates.client_env(settings, *_PASSED_ON)
     env = {name: value for name, value in inherited.items() if not name.startswith("XDG_")}
     home = scratch / "home"
     home.mkdir(parents=True)

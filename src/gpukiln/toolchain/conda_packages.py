@@ -1,6 +1,7 @@
 """Solving for conda packages and installing them, with no conda on the machine."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,19 +10,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from gpukiln.core import certificates, download, files, holds, process
+from gpukiln.core import certificates, download, files, holds, process, retries
 from gpukiln.core.errors import NETWORK_FIX, KilnError, NetworkError, UsageError, disk_full
 from gpukiln.core.package_files import GUEST
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 from gpukiln.model import facts
-from gpukiln.toolchain.channels import channel_url
+from gpukiln.toolchain.channels import LOGIN_FIX, Channel, locate
 from gpukiln.toolchain.pins import CondaPin
 
 CHANNEL = "conda-forge"
 _PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
 _LINUX_VERSION = "4.18"  # what the solver is told of the kernel
 _DOWNLOADS_AT_ONCE = 6
+_NOT_LET_IN = re.compile(r"\b(401 Unauthorized|403 Forbidden)")
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,15 @@ def try_each(
     glibc: str = _PLATFORM.glibc,
 ) -> list[tuple[CondaPin, ...] | Conflict]:
     """Solve several environments over one reading of the channels. A spec that ends in ? is optional."""
-    channel_names = {channel_url(name, settings): name for name in channels}
+    located = {name: locate(name, settings) for name in channels}
+    channel_names = {channel.alias: name for name, channel in located.items()}
     virtual_packages = {"__unix": "0", "__linux": _LINUX_VERSION, "__glibc": glibc}
     if cuda:
         virtual_packages["__cuda"] = cuda
     request = {"do": "solve", "problems": problems, "virtual": virtual_packages}
-    request |= _repodata_options(list(channel_names), settings)
 
     outcomes: list[tuple[CondaPin, ...] | Conflict] = []
-    for answer in _ask_solver(request, settings):
+    for answer in _ask_about(list(located.values()), request, settings):
         if isinstance(answer, dict):
             outcomes.append(Conflict(tuple(answer["conflict"]), answer["message"].strip()))
             continue
@@ -105,20 +107,19 @@ def first_known(choices: Sequence[Sequence[str]], settings: Settings) -> list[st
         if not first_remembered(names):
             unknown += names
     if unknown:
-        request = {"do": "find", "names": unknown}
-        request |= _repodata_options([channel_url(CHANNEL, settings)], settings)
-        for name in _ask_solver(request, settings):
+        for name in _ask_about([locate(CHANNEL, settings)], {"do": "find", "names": unknown}, settings):
             files.write(remembered / name, "")
     return [first_remembered(names) for names in choices]
 
 
-def _repodata_options(channel_urls: list[str], settings: Settings) -> dict[str, Any]:
-    """The part of a request that says which channels to read, and where to keep what was read."""
-    return {
-        "channels": channel_urls,
+def _ask_about(channels: Sequence[Channel], request: Mapping[str, Any], settings: Settings) -> Any:
+    """Have the solver carry out a request that reads these channels."""
+    reading = {
+        "channels": [{"alias": each.alias, "url": each.url, "headers": dict(each.headers)} for each in channels],
         "subdirs": [_PLATFORM.conda_subdir, "noarch"],
         "cache": str(_repodata_folder(settings)),
     }
+    return _ask_solver({**request, **reading}, settings, channels)
 
 
 def _repodata_folder(settings: Settings) -> Path:
@@ -132,10 +133,18 @@ def fetch(pins: Sequence[CondaPin], settings: Settings, reporter: Reporter) -> l
 
 
 def _fetch_one(pin: CondaPin, settings: Settings, reporter: Reporter) -> Path:
-    def find_url() -> str:
-        return f"{channel_url(pin.channel, settings)}/{pin.subdir}/{pin.file}"
+    def find_source() -> download.Source:
+        channel = locate(pin.channel, settings)
+        return download.Source(f"{channel.url}/{pin.subdir}/{pin.file}", channel.headers)
 
-    return download.fetch(pin.file, pin.sha256, find_url, settings, reporter)
+    try:
+        return download.fetch(pin.file, pin.sha256, find_source, settings, reporter)
+    except NetworkError as error:
+        error.message = locate(pin.channel, settings).masked(error.message)
+        error.args = (error.message,)
+        if _NOT_LET_IN.search(error.message):
+            error.fix = LOGIN_FIX
+        raise error from None
 
 
 def install(
@@ -153,13 +162,22 @@ def install(
         _ask_solver(request, settings)
 
 
-def _ask_solver(request: Mapping[str, Any], settings: Settings) -> Any:
+def _ask_solver(request: Mapping[str, Any], settings: Settings, channels: Sequence[Channel] = ()) -> Any:
     """Have conda_solver.py carry out a request, in a process of its own, and return its result."""
     command = [sys.executable, "-P", str(GUEST / "conda_solver.py")]
     env = certificates.client_env(settings, "RATTLER_", "PYTHONPATH")
-    output = process.run(command, env=env, stdin=json.dumps(request)).stdout
-    answer = json.loads(output)
+
+    def ask() -> Any:
+        return json.loads(process.run(command, env=env, stdin=json.dumps(request)).stdout)
+
+    def pause_asked(_complaint: str) -> float:
+        sources = [download.Source(f"{each.url}/noarch/repodata.json", each.headers) for each in channels]
+        return max((download.pause_asked(source, settings) for source in sources), default=0)
+
+    answer = retries.repeat(ask, lambda answer: answer.get("message", ""), pause_asked)
     if "result" not in answer:
+        for channel in channels:
+            answer["message"] = channel.masked(answer["message"])
         raise _failure(request, answer, settings)
     return answer["result"]
 
@@ -169,6 +187,11 @@ def _failure(request: Mapping[str, Any], answer: Mapping[str, Any], settings: Se
     message = answer["message"].strip()
     if "No space left" in message or "quota exceeded" in message:
         return disk_full(settings.home)
+    if certificates.is_distrust(message):
+        fix = certificates.remedy(settings.environ)
+        return NetworkError(f"the conda channel's certificate is not trusted ({message})", fix)
+    if _NOT_LET_IN.search(message):
+        return NetworkError(f"the conda channel does not let you in ({message})", LOGIN_FIX)
     if answer["error"] == "GatewayError" or "error sending request" in message:
         return NetworkError(f"cannot read the conda channel: no network, or no such server ({message})", NETWORK_FIX)
     if unreadable := answer["doing"]:  # a spec that cannot be read is a mistake, and never a gap

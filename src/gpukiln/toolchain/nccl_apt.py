@@ -2,15 +2,17 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
-from gpukiln.core import download, files, holds, process
+from gpukiln.core import certificates, download, files, holds, process, retries
 from gpukiln.core.errors import UnavailableError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 from gpukiln.model import NcclSource
 
 _FILE_NAME = "nccl.deb"
+_APT_BUNDLE = "Acquire::https::CaInfo"
 _DEBIAN_MIRROR = re.compile(r"'(\S+/debian)/dists/")  # in the output of apt-get update --print-uris
 
 
@@ -28,15 +30,15 @@ def fetch(source: NcclSource, sha256: str | None, settings: Settings, reporter: 
 
 
 def _download(source: NcclSource, expected: str | None, settings: Settings) -> tuple[str, Path]:
-    env = settings.host_env()
     mirror = _mirror(settings)
     options = "arch=amd64"
     if expected:
         options += " trusted=yes"  # the hash vouches for the file, so the suite's key is not needed
     with holds.scratch_folder(settings.home) as state:
         apt_get = _private_apt(state, f"deb [{options}] {mirror} {source.suite} {source.component}")
-        process.run([*apt_get, "update"], env=env, cwd=state)
-        process.run([*apt_get, "download", "--", source.apt or ""], env=env, cwd=state)
+        apt_get += _certificate_options(state, settings)
+        _run([*apt_get, "update"], state, settings)
+        _run([*apt_get, "download", "--", source.apt or ""], state, settings)
 
         package = files.only(state, "*.deb", "apt-get")
         sha256 = files.sha256_file(package)
@@ -62,6 +64,20 @@ def _private_apt(state: Path, source_line: str) -> list[str]:
         "-oAPT::Update::Error-Mode=any",
         "-oDebug::NoLocking=true",
     ]
+
+
+def _certificate_options(state: Path, settings: Settings) -> list[str]:
+    """Give apt the bundle, unless its own settings name certificates."""
+    if process.run(["apt-config", "shell", "FILE", _APT_BUNDLE], env=settings.host_env()).stdout:
+        return []
+    files.copy(certificates.bundle(settings), state / "bundle.pem")  # apt may download as another user
+    return [f"-o{_APT_BUNDLE}={state}/bundle.pem"]
+
+
+def _run(command: list[str], state: Path, settings: Settings) -> None:
+    once = partial(process.run, command, env=settings.host_env(), cwd=state, check=False)
+    done = retries.repeat(once, retries.complaint_of, partial(download.pause_asked_in, settings=settings))
+    process.raise_if_failed("apt-get", done)
 
 
 def _mirror(settings: Settings) -> str:

@@ -3,17 +3,19 @@
 import html
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from gpukiln.core import download
-from gpukiln.core.errors import NetworkError, UnreachableError, UsageError
+from gpukiln.core.errors import HttpStatusError, NetworkError, UsageError
 from gpukiln.core.settings import Settings
 from gpukiln.toolchain import uv_runner
 
 _ANCHOR = re.compile(r"""<a\b(?:[^>"']|"[^"]*"|'[^']*')*>""", re.IGNORECASE)
+_NO_SUCH_PROJECT = (403, 404, 410)  # an index on S3 answers 403
 _HREF = re.compile(r"""href=["']([^"']+)""")
 
 
@@ -26,7 +28,15 @@ def links(index: str, project: str, settings: Settings, *, yanked: bool = True) 
         page = download.read(page_url, settings)
     anchors = _ANCHOR.findall(page.decode(errors="replace"))
     hrefs = _HREF.findall("".join(anchor for anchor in anchors if yanked or "data-yanked" not in anchor))
-    return [urljoin(page_url, html.unescape(href)) for href in hrefs]
+    return [_with_login_of(page_url, urljoin(page_url, html.unescape(href))) for href in hrefs]
+
+
+def _with_login_of(page_url: str, url: str) -> str:
+    """As with pip and uv, the password in an index's address serves each file on the same server."""
+    page, file = urlsplit(page_url), urlsplit(url)
+    if (file.scheme, file.netloc) == (page.scheme, page.netloc.rpartition("@")[2]):
+        return file._replace(netloc=page.netloc).geturl()
+    return url
 
 
 def find_sdist(name: str, version: str, settings: Settings) -> tuple[str, str]:
@@ -56,20 +66,30 @@ def _sdists(name: str, settings: Settings, *, yanked: bool) -> Iterator[tuple[Ve
 
 
 def _files(name: str, settings: Settings, *, yanked: bool) -> Iterator[tuple[str, str]]:
-    """The name and URL of each of a project's files. An index that cannot be reached is an error after the last."""
+    """The name and URL of each of a project's files. An index that cannot be read is an error after the last.
+
+    One that wants a password is passed over if another has the project, as only uv may have that password.
+    """
     project = canonicalize_name(name)
-    unreachable = []
+    failures = []
+    is_listed = False
     for index in uv_runner.index_urls(settings):
         try:
             urls = links(index, project, settings, yanked=yanked)
         except NetworkError as error:
-            if isinstance(error, UnreachableError) and index.startswith("http"):
-                unreachable.append(error)
+            if index.startswith("http") and _status_of(error) not in _NO_SUCH_PROJECT:
+                failures.append(error)
             continue
+        is_listed = True
         for url in urls:
             yield unquote(urlsplit(url).path.rpartition("/")[2]), url
-    if unreachable:
-        raise unreachable[0]
+    for failure in failures:
+        if not is_listed or _status_of(failure) != HTTPStatus.UNAUTHORIZED:
+            raise failure
+
+
+def _status_of(error: NetworkError) -> int | None:
+    return error.status if isinstance(error, HttpStatusError) else None
 
 
 def _release_of(file: str) -> tuple[str, Version] | None:

@@ -4,11 +4,13 @@ import re
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from gpukiln.core import certificates, holds, pip_config, process, torch_index
+from gpukiln.core import certificates, download, holds, pip_config, process, retries, torch_index
 from gpukiln.core.errors import NETWORK_FIX, KilnError, NetworkError, UsageError, disk_full
 from gpukiln.core.settings import Settings
+from gpukiln.toolchain import uv_logins
 
 sysconfig.get_config_vars()  # Python 3.11 fills this without a lock, and uv reads it from our threads
 
@@ -72,7 +74,9 @@ def attempt(
     from uv import find_uv_bin
 
     def run_with(lines: Sequence[str]) -> process.Completed:
-        return process.run([find_uv_bin(), *arguments], env=env, cwd=cwd, log=log, stdin="\n".join(lines), check=False)
+        command = [find_uv_bin(), *arguments]
+        once = partial(process.run, command, env=env, cwd=cwd, log=log, stdin="\n".join(lines), check=False)
+        return retries.repeat(once, retries.complaint_of, partial(download.pause_asked_in, settings=settings))
 
     result = run_with(requirements)
     may_ask = result.returncode and "--offline" not in arguments
@@ -85,7 +89,7 @@ def index_urls(settings: Settings) -> list[str]:
     """The indexes that uv asks, the default one first."""
     arguments = ["pip", "compile", "-", "--python", sys.executable, "--emit-index-url"]
     output = run(arguments, [], "find the index", settings)
-    return _INDEX_OPTION.findall(output)
+    return [uv_logins.with_login(index, settings.environ) for index in _INDEX_OPTION.findall(output)]
 
 
 def _failure(task: str, stderr: str, settings: Settings) -> KilnError:
@@ -96,6 +100,8 @@ def _failure(task: str, stderr: str, settings: Settings) -> KilnError:
     if "Hash mismatch" in detail:
         fix = "if you trust the new file, run gpukiln lock --upgrade"
         return KilnError(f"a wheel has the wrong hash; {detail}", fix)
+    if certificates.is_distrust(stderr):
+        return NetworkError(f"the index's certificate is not trusted; {detail}", certificates.remedy(settings.environ))
     if any(sign in detail for sign in _OFFLINE_SIGNS):
         return NetworkError(f"no network, or the index cannot be reached; {detail}", NETWORK_FIX)
     if projects := _NO_WHEEL.findall(stderr):
