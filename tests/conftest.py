@@ -12,11 +12,13 @@ from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 from gpukiln.model import facts
 from gpukiln.toolchain import conda_packages, cuda_home, envs, pypi
+from support import namespaces
 
 PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
 
-os.environ.setdefault("GPUKILN_ENGINE", "embedded")  # tests leave the machine's own Docker and Podman alone
-os.environ["GPUKILN_TORCH_INDEX"] = "http://127.0.0.1:1"  # and PyTorch's own index too
+# Tests leave the machine's own Docker and Podman alone, and PyTorch's own index too.
+os.environ.setdefault("GPUKILN_ENGINE", "embedded" if namespaces.ARE_ALLOWED else "none")
+os.environ["GPUKILN_TORCH_INDEX"] = "http://127.0.0.1:1"
 
 
 HEAVY_FIXTURES = {"settings", "browser", "first_build"}

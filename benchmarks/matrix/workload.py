@@ -155,8 +155,8 @@ def make(file: Path, choice: Choice, folder: Path, settings: Settings, reporter:
         _member([job for job in jobs if job.cell.package.name == name], provisioner) for name in document["packages"]
     )
     _render_from_source(document, project, folder / "rendered", provisioner)
-    base, platform = members[0].toolchains[0].folders["base"], facts.PLATFORMS[matrix.cells[0].platform]
-    found = engine.find(provisioner, base, platform, None)
+    folders, platform = members[0].toolchains[0].folders, facts.PLATFORMS[matrix.cells[0].platform]
+    found = engine.find(engine.Needs(provisioner, folders["base"], platform, None, folder, lambda: folders["cuda"]))
     return Workload(folder, matrix, members, provisioner, found, budget.of_this_machine(None).compilers)
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from gpukiln.core import files
 from gpukiln.model import manifest
+from support.namespaces import needs_namespaces
 from support.projects import finish, output
 
 STALL = "import os, time\nif os.path.exists('PKG-INFO'):\n    print('STALLED', flush=True)\n    time.sleep(600)\n"
@@ -203,6 +204,7 @@ def test_two_builds_at_once_on_one_home_cache_and_dist_share_the_work(built):
     assert_whole(built.dist)
 
 
+@needs_namespaces
 @pytest.mark.parametrize("full", ["dist", "home"])
 def test_a_full_disk_gets_its_own_message_and_a_later_run_completes(built, tmp_path, full):
     small = tmp_path / "small"

@@ -14,6 +14,7 @@ from gpukiln.core import files
 from gpukiln.core.progress import Reporter
 from gpukiln.model import manifest
 from gpukiln.toolchain import envs
+from support.namespaces import needs_containers
 from support.projects import FILES, Project, member, output
 
 pytestmark = pytest.mark.heavy
@@ -168,6 +169,7 @@ def test_a_recipe_of_the_users_extends_ours_and_rebuilds_only_the_conda_package(
     assert [name for name, _ in manifest.read(project.dist).cells[0].stages] == ["conda", "audit"]
 
 
+@needs_containers
 def test_the_stock_tools_take_what_render_writes(flow, conda_tool, settings, tmp_path):
     project = flow[0].copy(tmp_path)
     assert project.run("render", "--only", "tiny-cu129-py312").status == 0

@@ -17,6 +17,7 @@ from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 from gpukiln.guest import container_paths
 from gpukiln.model import manifest
+from support.namespaces import needs_namespaces
 
 STORED = Path(__file__).parents[1] / "released/stored/built"
 
@@ -59,6 +60,7 @@ def test_a_build_goes_on_with_a_cache_that_cannot_be_written(built, tmp_path):
     assert run.err.count("cannot write to GPUKILN_CACHE") == 1
 
 
+@needs_namespaces
 def test_a_cache_on_a_full_disk_is_named_and_still_read(built, tmp_path):
     small = tmp_path / "small"
     small.mkdir()

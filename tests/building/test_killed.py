@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.projects import another_home
+from support.projects import another_home, engine_for_another_home
 
 STALL = """\
 import os, time
@@ -43,17 +43,21 @@ def wait_until(condition):
 def alone(built, settings, tmp_path):
     """The project with work folders of its own, as any other run in its home would clear up after it."""
     home = another_home(tmp_path / "home", settings)
-    podman = next(settings.home.glob("podman/*-vfs/bin"))
-    path = f"{podman}:{settings.environ['PATH']}"
-    built.env = {"GPUKILN_HOME": str(home), "GPUKILN_ENGINE": "podman", "PATH": path}
+    built.env = {"GPUKILN_HOME": str(home), **engine_for_another_home(settings)}
     return built
 
 
 @pytest.mark.parametrize(
-    ("stage", "ending"),
-    [("sdist", signal.SIGKILL), ("wheel", signal.SIGKILL), ("conda", signal.SIGKILL), ("wheel", signal.SIGHUP)],
+    ("stage", "ending", "env"),
+    [
+        ("sdist", signal.SIGKILL, {}),
+        ("wheel", signal.SIGKILL, {}),
+        ("conda", signal.SIGKILL, {}),
+        ("wheel", signal.SIGHUP, {}),
+        ("wheel", signal.SIGKILL, {"GPUKILN_ENGINE": "none"}),
+    ],
 )
-def test_nothing_of_a_killed_run_goes_on(alone, stage, ending, tmp_path):
+def test_nothing_of_a_killed_run_goes_on(alone, stage, ending, env, tmp_path):
     token = uuid.uuid4().hex
     if stage == "conda":
         alone.matrix(formats=["conda"])
@@ -62,7 +66,7 @@ def test_nothing_of_a_killed_run_goes_on(alone, stage, ending, tmp_path):
         alone.matrix({"pass_env": ["TOKEN"]})
         stall = STALL.format(condition=IN_SDIST if stage == "sdist" else IN_WHEEL)
         alone.edit("tiny/setup.py", "import glob", f"{stall}import glob")
-    child = alone.start("build", TOKEN=token)
+    child = alone.start("build", TOKEN=token, **env)
     log = alone.dist / "logs/tiny-cu129-py312.log"
     wait_until(lambda: child.poll() is not None or (log.exists() and "STALLED" in log.read_text()))
     assert child.poll() is None, child.communicate()

@@ -5,9 +5,11 @@ import uuid
 from pathlib import Path
 
 from gpukiln.core import files
+from support.namespaces import needs_containers
 from support.projects import another_home
 
 
+@needs_containers
 def test_a_build_runs_with_the_sockets_folder_of_an_earlier_boot(built, settings, tmp_path):
     home = another_home(tmp_path / "home", settings)
     built.env = {"GPUKILN_HOME": str(home), "GPUKILN_ENGINE": "embedded"}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.projects import another_home
+from support.projects import another_home, engine_for_another_home
 from support.servers import s3_environ, s3_server
 
 
@@ -21,9 +21,7 @@ def machine(first_build, settings, tmp_path):
     def make(name, **env):
         project = first_build[0].copy(tmp_path / name, cache=False)
         home = another_home(tmp_path / name / "home", settings)
-        podman = next(settings.home.glob("podman/*-vfs/bin"))
-        path = f"{podman}:{settings.environ['PATH']}"  # here it stands for a Podman that the user has installed
-        project.env = {"GPUKILN_HOME": str(home), "GPUKILN_ENGINE": "podman", "PATH": path, **env}
+        project.env = {"GPUKILN_HOME": str(home), **engine_for_another_home(settings), **env}
         return project
 
     return make

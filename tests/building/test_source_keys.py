@@ -12,6 +12,7 @@ from ci.repository import git
 
 from gpukiln.core import files
 from gpukiln.model import manifest
+from support.namespaces import needs_containers
 from support.projects import Project, member, output
 from support.servers import http_server
 
@@ -152,6 +153,7 @@ def test_a_downloaded_archive_is_locked_and_built_as_its_patches_leave_it(split,
 
 
 @pytest.mark.slow
+@needs_containers
 def test_the_stock_tools_build_a_rendered_tree(split, conda_tool, settings, tmp_path):
     release(split)
     split.matrix(FROM_TREE, formats=["wheel", "conda"])

@@ -4,6 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from support import namespaces
+
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -12,8 +14,9 @@ def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     assert program, "these tests need Chromium on the PATH: apt-get install chromium"
     with sync_playwright() as playwright:
+        can_sandbox = os.geteuid() != 0 and namespaces.ARE_ALLOWED
         chromium = playwright.chromium.launch(
-            executable_path=program, args=[*OFFLINE, "--disable-sync"], chromium_sandbox=os.geteuid() != 0
+            executable_path=program, args=[*OFFLINE, "--disable-sync"], chromium_sandbox=can_sandbox
         )
         yield chromium
         chromium.close()

@@ -183,6 +183,14 @@ def another_home(folder, settings):
     return folder
 
 
+def engine_for_another_home(settings):
+    """The variables that let such a home build without setting a Podman up: it takes the suite's for the user's own."""
+    if settings.environ["GPUKILN_ENGINE"] == "none":
+        return {}
+    podman = next(settings.home.glob("podman/*-vfs/bin"))
+    return {"GPUKILN_ENGINE": "podman", "PATH": f"{podman}:{settings.environ['PATH']}"}
+
+
 def _heed_signals():
     """A shell's background job ignores Ctrl-C, and nohup a hang-up. Either would hand that down."""
     for number in (signal.SIGINT, signal.SIGHUP):

@@ -4,16 +4,17 @@ import dataclasses
 from pathlib import Path
 
 from gpukiln.build.conda import unbundling
+from gpukiln.build.container import no_container
+from gpukiln.build.container.cell_container import CellContainer
 from gpukiln.build.jobs import Job
 from gpukiln.build.packed_tests import PackedTests
 from gpukiln.build.wheel.repair import Repaired
 from gpukiln.core import files
 from gpukiln.model import facts
 from gpukiln.model.manifest import Artifact, Audit
-from gpukiln.toolchain.provision import Toolchain
 
 
-def of_wheel(job: Job, wheel: Repaired, report: Audit, tests: PackedTests) -> Artifact:
+def of_wheel(job: Job, wheel: Repaired, report: Audit, tests: PackedTests, container: CellContainer) -> Artifact:
     cell = job.cell
     return Artifact(
         path=f"wheels/{cell.index}/{wheel.path.name}",
@@ -40,10 +41,11 @@ def of_wheel(job: Job, wheel: Repaired, report: Audit, tests: PackedTests) -> Ar
         glibc=facts.PLATFORMS[cell.platform].glibc,
         sources=job.source_state,
         wheel_variant=wheel.variant,
+        not_shut_out=_not_shut_out(container),
     )
 
 
-def of_conda_package(job: Job, package: Path, report: Audit, wheel: Artifact, toolchain: Toolchain) -> Artifact:
+def of_conda_package(job: Job, package: Path, report: Audit, wheel: Artifact, container: CellContainer) -> Artifact:
     """Its axes and tests are those of the cell's wheel."""
     subdir = facts.PLATFORMS[job.cell.platform].conda_subdir
     name, version, _ = package.name.rsplit("-", 2)
@@ -57,6 +59,11 @@ def of_conda_package(job: Job, package: Path, report: Audit, wheel: Artifact, to
         version=version,
         fingerprint=job.fingerprints["conda"],
         audit=report,
-        components=unbundling.components_left(wheel.components, toolchain),
+        components=unbundling.components_left(wheel.components, container.toolchain),
         wheel_variant=None,
+        not_shut_out=wheel.not_shut_out or _not_shut_out(container),
     )
+
+
+def _not_shut_out(container: CellContainer) -> tuple[str, ...]:
+    return () if container.engine.is_real else no_container.NOT_SHUT_OUT

@@ -70,6 +70,10 @@ def _write_cell(job: Job, resources: RunResources, folder: Path) -> None:
     except CommandError as error:
         raise diagnose.explain(error, cell, left_out=()) from None
 
+    if not container.engine.is_real:
+        resources.reporter.warn(
+            "stock cibuildwheel needs Docker or Podman: render again where one works, to run build.sh"
+        )
     # Stock cibuildwheel gives the container a first process of its own, which does not start the proxy.
     files.write(folder / cibuildwheel.FILE_NAME, cibuildwheel.settings_text(job, container, before_all=places.START))
     if "conda" in cell.formats:
@@ -106,6 +110,6 @@ def _build_script(job: Job, container: CellContainer, settings: Settings) -> str
     preamble = f"{rendered_files.SIGNATURE} for {job.cell.id}: the stock tools on the files beside this one.\n"
     preamble += f"package_folder={shlex.quote(preparation.layout(job).package)}\n"
     first_on_path = container.engine.env["PATH"].partition(":")[0]
-    if Path(first_on_path).is_relative_to(settings.home):  # the embedded Podman's folder
+    if container.engine.is_real and Path(first_on_path).is_relative_to(settings.home):  # the embedded Podman's
         preamble += f"PATH={shlex.quote(first_on_path)}:$PATH\n"
     return shell_scripts.text("rendered_build.sh", preamble)

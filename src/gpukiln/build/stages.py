@@ -87,7 +87,7 @@ class CellBuild:
                 wheel = labelling.label(wheel, self.cell, report, self._epoch)
                 report = self._audit(wheel.path, container)
 
-        artifact = artifact_records.of_wheel(self.job, wheel, report, tests)
+        artifact = artifact_records.of_wheel(self.job, wheel, report, tests, container)
         sources = {artifact.path: wheel.path}
         if artifact.suite:
             sources[artifact.suite] = tests.file
@@ -111,7 +111,7 @@ class CellBuild:
         with self._stage("audit"):
             report = self._audit(package, container)
 
-        artifact = artifact_records.of_conda_package(self.job, package, report, wheel.artifact, container.toolchain)
+        artifact = artifact_records.of_conda_package(self.job, package, report, wheel.artifact, container)
         sources = {artifact.path: package}
         if artifact.suite:
             sources[artifact.suite] = wheel.file(artifact.suite)

@@ -60,7 +60,7 @@ def _machine_rows(here: Machine) -> Iterator[Row]:
 
 
 def _tool_rows(diagnosis: Diagnosis) -> Iterator[Row]:
-    yield "engine", diagnosis.engine or "the embedded Podman (no working docker or podman is on PATH, or chosen)"
+    yield "engine", diagnosis.engine or "the embedded Podman or else none (no docker or podman works, or is chosen)"
     if cuda := diagnosis.cuda:
         yield "CUDA", f"{cuda.version} at {cuda.home} (from {cuda.origin})"
     else:

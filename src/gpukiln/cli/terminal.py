@@ -51,6 +51,7 @@ class Terminal(Reporter):
         self._lock = threading.RLock()
         self._running: dict[str, _Activity] = {}
         self._last_lines: dict[str, float] = {}  # when each subject had its last plain line
+        self._warnings: set[str] = set()
         self._live: Live | None = None
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -105,6 +106,9 @@ class Terminal(Reporter):
         self._write(sys.stderr, _plain(text))
 
     def warn(self, text: str) -> None:
+        if text in self._warnings:  # a build may go several rounds
+            return
+        self._warnings.add(text)
         if self._github:
             self._write(sys.stderr, github_console.warning(text))
         else:

@@ -5,7 +5,8 @@ from gpukiln.core.errors import CommandError, UsageError
 from gpukiln.core.settings import Settings
 
 EMBEDDED = "embedded"  # a Podman of gpukiln's own, from conda-forge
-_SEARCH_ORDER = ("docker", "podman", EMBEDDED)
+NONE = "none"  # plain processes
+_SEARCH_ORDER = ("docker", "podman", EMBEDDED, NONE)
 _ANSWER_SECONDS = 20
 
 
@@ -25,10 +26,12 @@ def environment(settings: Settings) -> dict[str, str]:
 
 
 def first_that_answers(settings: Settings) -> str | None:
-    """The machine's own engine that a build would try first; None if a build would use the embedded one."""
+    """The engine that a build would try first; None for the embedded one."""
     for name in candidates(settings):
         if name == EMBEDDED:
             break
+        if name == NONE:
+            return name
         try:
             process.run([name, "info"], env=environment(settings), timeout=_ANSWER_SECONDS)
         except CommandError:

@@ -119,6 +119,7 @@ class Artifact:
     glibc: str = ""  # the oldest that it runs on
     sources: str = ""  # a digest of the files that it was built from; a record of the first release has none
     wheel_variant: WheelVariant | None = None  # only uv installs such a wheel, given wheel_variant.UV_OPTIONS
+    not_shut_out: tuple[str, ...] = ()  # what its build could reach, if that had no container
     uploaded: float | None = dataclasses.field(default=None, compare=False)  # when a site got it, in seconds since 1970
 
     def __post_init__(self) -> None:

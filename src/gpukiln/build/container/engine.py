@@ -1,13 +1,13 @@
-"""Finding a container engine that works: Docker, Podman, or a Podman of our own from conda-forge."""
+"""Finding a container engine that works: Docker, Podman, a Podman of our own from conda-forge, or else none."""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpukiln.build.container import embedded_podman, image
+from gpukiln.build.container import embedded_podman, image, no_container
 from gpukiln.core import files, process
 from gpukiln.core.errors import NO_SPACE, CommandError, KilnError, disk_full
 from gpukiln.core.settings import Settings
@@ -20,7 +20,8 @@ from gpukiln.toolchain.requirements import PODMAN
 _ANSWER_SECONDS = 60
 _NO_CONTAINER = (
     "start Docker or Podman; or allow user namespaces (sysctl user.max_user_namespaces=15000, and on Ubuntu "
-    "kernel.apparmor_restrict_unprivileged_userns=0); inside another container, give that one --privileged"
+    "kernel.apparmor_restrict_unprivileged_userns=0); inside another container, give that one --privileged; "
+    "or set GPUKILN_ENGINE=none, which needs only leave to trace its own processes, and a matrix with no image"
 )
 
 
@@ -32,7 +33,12 @@ class Engine:
     env: Mapping[str, str]
     image: str
     base: Path  # the environment that has the container's shell and tools
-    own_storage: Path | None = None  # of the embedded Podman
+    own_storage: Path | None = None  # of the embedded Podman, or of the builds that have no container
+
+    @property
+    def is_real(self) -> bool:
+        """False under GPUKILN_ENGINE=none, where what is called a container is a group of plain processes."""
+        return self.name != no_container.PROGRAM
 
     def call(self, *arguments: str, log: Path | None = None, check: bool = True) -> process.Completed:
         return process.run([self.name, *arguments], env=self.env, log=log, check=check)
@@ -84,6 +90,8 @@ class Engine:
         )
 
     def remove_containers(self, label: str) -> None:
+        if not self.is_real:
+            return
         listing = self.call("ps", "--all", "--quiet", f"--filter=label={label}", check=False)
         containers = listing.stdout.split()
         if not containers:
@@ -94,12 +102,27 @@ class Engine:
         self.call("rm", *options, *containers, check=False)
 
 
-def find(provisioner: Provisioner, base: Path, platform: facts.Platform, named_image: str | None) -> Engine:
+@dataclass(frozen=True)
+class Needs:
+    """What the search for an engine works from."""
+
+    provisioner: Provisioner
+    base: Path
+    platform: facts.Platform
+    named_image: str | None
+    scratch: Path  # a folder that goes with the run
+    compilers: Callable[[], Path]  # installs a toolchain, and gives its folder
+
+
+def find(needs: Needs) -> Engine:
     """The first engine that can really start a container with our mounts. GPUKILN_ENGINE names the only one to try."""
+    provisioner, base, platform, named_image = needs.provisioner, needs.base, needs.platform, needs.named_image
     settings = provisioner.settings
     image_name = named_image or image.name(base)
-    reasons = []
+    reasons: list[str] = []
     for kind in engines.candidates(settings):
+        if kind == engines.NONE:
+            return _without_container(needs, "".join(reasons))
         podman = None
         storage = None
         env = engines.environment(settings)
@@ -116,14 +139,38 @@ def find(provisioner: Provisioner, base: Path, platform: facts.Platform, named_i
         try:
             _try(engine, platform, settings, make_image=not named_image)
         except CommandError as error:
-            if any(words in error.output for words in NO_SPACE):
+            if _finds_disk_full(error):
                 raise engine.storage_is_full() from None
             reasons.append(f"\n  {kind}: {_reason(engine, error)}")
             continue
         if podman:
             podman.note_run(image_name)
         return engine
-    raise KilnError(f"no container can start, and cibuildwheel needs one:{''.join(reasons)}", _NO_CONTAINER)
+    raise _cannot_start("".join(reasons))
+
+
+def _without_container(needs: Needs, reasons: str) -> Engine:
+    """The last resort. `reasons` has a line for each engine that has failed."""
+    if needs.named_image:
+        raise _cannot_start(f"{reasons}\n  {engines.NONE}: the matrix names an image, which only an engine can run")
+    provisioner = needs.provisioner
+    folder = no_container.set_up(provisioner, needs.base, needs.platform, needs.compilers)
+    roots = needs.scratch / "roots"
+    env = no_container.environment(folder, roots, provisioner.settings)
+    engine = Engine(no_container.PROGRAM, env, image.name(needs.base), needs.base, own_storage=roots)
+    try:
+        engine.run_base_tool("true", writable={})
+    except CommandError as error:
+        raise _cannot_start(f"{reasons}\n  {engines.NONE}: {_reason(engine, error)}") from None
+    why = f"None could start:{reasons}" if reasons else "GPUKILN_ENGINE is none."
+    provisioner.reporter.warn(
+        f"building with no container, so the network and the host's files are not shut out. {why}"
+    )
+    return engine
+
+
+def _cannot_start(reasons: str) -> KilnError:
+    return KilnError(f"no container can start:{reasons}", _NO_CONTAINER)
 
 
 def _try(engine: Engine, platform: facts.Platform, settings: Settings, *, make_image: bool) -> None:
@@ -135,6 +182,13 @@ def _try(engine: Engine, platform: facts.Platform, settings: Settings, *, make_i
             engine.call("version")  # an engine that does not answer fails here, before the image is written
             _import_image(engine, platform, settings)
         engine.run_base_tool("true", writable={})
+
+
+def _finds_disk_full(error: CommandError) -> bool:
+    """The kernel has the same words for a limit on namespaces, which is how some machines deny them."""
+    if "namespace" in error.output or "cannot clone" in error.output:
+        return False
+    return any(words in error.output for words in NO_SPACE)
 
 
 def _import_image(engine: Engine, platform: facts.Platform, settings: Settings) -> None:

@@ -80,7 +80,7 @@ class ContainerMaker:
             toolchain = self._with_downloads(toolchain, cell, folder)
             env = proxy_setup.with_variables(env, cell.package)
         return CellContainer(
-            engine=self._find_engine(cell, toolchain.folders["base"]),
+            engine=self._find_engine(job, toolchain.folders["base"]),
             toolchain=toolchain,
             folder=folder,
             writable={container_paths.OBJECTS: objects, container_paths.SLOTS: slots},
@@ -116,11 +116,17 @@ class ContainerMaker:
         downloads = serving.prepare(cell.package, provisioner, folder)
         return dataclasses.replace(toolchain, mounts={**toolchain.mounts, places.HOME: proxy, **downloads})
 
-    def _find_engine(self, cell: Cell, base: Path) -> engine.Engine:
+    def _find_engine(self, job: Job, base: Path) -> engine.Engine:
+        platform = facts.PLATFORMS[job.cell.platform]
+        requests = job.env_requests["wheel"]
+
+        def compilers() -> Path:
+            return self._provisioner.cuda_env(requests["cuda"], requests.get("nvidia"), base, platform)
+
         with self._finding_engine:
             if not self._engine:
-                platform = facts.PLATFORMS[cell.platform]
-                self._engine = engine.find(self._provisioner, base, platform, self._matrix.image)
+                needs = engine.Needs(self._provisioner, base, platform, self._matrix.image, self._work.path, compilers)
+                self._engine = engine.find(needs)
                 self._work.clear_with(self._engine)
             return self._engine
 

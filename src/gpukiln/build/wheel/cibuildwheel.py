@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpukiln.build import preparation
-from gpukiln.build.container import full_disks, lifeline
+from gpukiln.build.container import full_disks, lifeline, no_container
 from gpukiln.build.container.cell_container import CellContainer
 from gpukiln.build.jobs import Job
 from gpukiln.build.tool_server import ToolServer, copy_drivers
@@ -27,6 +27,7 @@ def settings_text(job: Job, container: CellContainer, *, before_all: str = "") -
     before_build = f"bash {container_paths.RUN}/{preparation.SCRIPT}" if preparation.scripts(job) else ""
     arch = facts.PLATFORMS[cell.platform].arch
     options = "".join(f"  {_toml(option)},\n" for option in container.options())
+    engine = container.engine.name if container.engine.is_real else no_container.ALIAS
     config = ", ".join(f"{_toml(key)} = {_toml(value)}" for key, value in cell.package.config_settings)
     return f"""\
 # Rendered by gpukiln for {cell.id}. Edit the matrix, not this file.
@@ -47,7 +48,7 @@ audit-command = ""
 repair-wheel-command = ""
 
 [tool.cibuildwheel.container-engine]
-name = "{container.engine.name}"
+name = "{engine}"
 disable-host-mount = true
 create-args = [
 {options}]
