@@ -197,7 +197,8 @@ def test_a_build_sees_the_contracts_variables_and_only_those_that_the_matrix_nam
     expected |= {"TEXT": hostile, "SMS": "90", "TOKEN": "s3cret value"}
     assert {name: seen.get(name) for name in expected} == expected
     assert int(seen["MAX_JOBS"]) >= 1
-    assert not {"LEAK", "CFLAGS", "https_proxy", "NCCL_HOME", "USE_STATIC_NCCL"} & seen.keys()
+    assert not {"LEAK", "CFLAGS", "NCCL_HOME", "USE_STATIC_NCCL"} & seen.keys()
+    assert seen["https_proxy"] != "http://127.0.0.1:1"
     assert "s3cret" not in (built.dist / "logs/tiny-cu129-py312.log").read_text()
 
 

@@ -18,6 +18,8 @@ from gpukiln.toolchain.provision import Provisioner
 from gpukiln.toolchain.requirements import PODMAN
 
 _ANSWER_SECONDS = 60
+# Docker's client gives a container each of these from ~/.docker/config.json, with its password, unless it is set.
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _NO_CONTAINER = (
     "start Docker or Podman; or allow user namespaces (sysctl user.max_user_namespaces=15000, and on Ubuntu "
     "kernel.apparmor_restrict_unprivileged_userns=0); inside another container, give that one --privileged; "
@@ -46,8 +48,12 @@ class Engine:
     def options(self, read_only: Mapping[str, Path], writable: Mapping[str, Path]) -> list[str]:
         """Options for a container with these mounts and no network."""
         options = ["--network=none", "--hostname=gpukiln", "--security-opt=label=disable"]
+        options += ["--user=0:0", "--entrypoint="]  # whatever a named image has
+        options.append("--log-driver=none")  # the engine's own log would have the secrets unmasked
+        for variable in _PROXY_VARIABLES:  # a later --env has the last word
+            options += [f"--env={variable}=", f"--env={variable.upper()}="]
         if self.name == "podman":
-            options += ["--ulimit=host", "--http-proxy=false", "--log-driver=none"]
+            options += ["--ulimit=host", "--http-proxy=false"]
         for target, source in {**read_only, **writable}.items():
             options.append(_mount_option(source, target, read_only=target in read_only))
         return options
@@ -66,7 +72,10 @@ class Engine:
         for number, folder in enumerate(folders):
             if folder.is_dir():
                 mounts[f"/reclaim/{number}"] = folder
-        owner = f"--reference={container_paths.BASE}"
+        if not mounts:
+            return
+        # The user made the first folder. Rootless Docker has another number for that user than the host has.
+        owner = f"--reference={next(iter(mounts))}"
         self.run_base_tool("chown", "-R", owner, *mounts, writable=mounts, check=False)
 
     def storage(self) -> Path | None:
@@ -202,8 +211,11 @@ def _reason(engine: Engine, error: CommandError) -> str:
     """Why the engine did not work, in one line."""
     if not shutil.which(engine.name, path=engine.env["PATH"]):
         return "not installed"
-    output = error.output.strip() or error.message
-    return output.splitlines()[-1]
+    lines = (error.output.strip() or error.message).splitlines()
+    for line in lines:
+        if line.startswith("docker: "):  # after it comes only the advice to read --help
+            return line.removeprefix("docker: ")
+    return lines[-1]
 
 
 def _mount_option(source: Path, target: str, *, read_only: bool) -> str:

@@ -78,7 +78,7 @@ class ContainerMaker:
         env = build_env.in_container(cell, self._matrix.source_date_epoch, self._compilers)
         if "cuda" in toolchain.folders:  # else it only repacks a wheel, and runs none of the project's scripts
             toolchain = self._with_downloads(toolchain, cell, folder)
-            env = proxy_setup.with_variables(env, cell.package)
+            env = proxy_setup.with_variables(env)
         return CellContainer(
             engine=self._find_engine(job, toolchain.folders["base"]),
             toolchain=toolchain,

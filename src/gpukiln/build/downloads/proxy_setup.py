@@ -9,7 +9,6 @@ from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 from gpukiln.guest import container_paths
 from gpukiln.guest.network import places
-from gpukiln.model import Package
 from gpukiln.toolchain import env_setup, envs, launchers
 
 # The end of a build's PATH: the real curl and wget where they are mounted, and else their stand-ins.
@@ -28,15 +27,12 @@ _TRUST_VARIABLES = (
 _AUTHORITY_EXTENSIONS = ("basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
 
 
-def with_variables(build_env: Mapping[str, str], package: Package) -> dict[str, str]:
+def with_variables(build_env: Mapping[str, str]) -> dict[str, str]:
     """Add ours to a build's variables. One that the matrix sets keeps its value."""
     env = dict.fromkeys(_TRUST_VARIABLES, places.AUTHORITY)
     env["GIT_CONFIG_SYSTEM"] = f"{places.HOME}/gitconfig"
     env["WGETRC"] = f"{places.HOME}/wgetrc"
-    env["http_proxy"] = env["HTTPS_PROXY"] = _PROXY  # the spellings that every client reads
-    if package.downloads:  # Docker gives the other spellings its user's settings, which would keep the files away
-        env["HTTP_PROXY"] = env["https_proxy"] = _PROXY
-        env["no_proxy"] = env["NO_PROXY"] = ""
+    env |= dict.fromkeys(("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"), _PROXY)
     path = ":".join([build_env["PATH"], *_PROGRAM_FOLDERS])
     return {**env, **build_env, "PATH": path}
 
