@@ -82,6 +82,8 @@ SHAPES: dict[str, Schema] = {
     "sms by cuda": by_cuda(ref("sms")),
     "formats": ref("formats"),
     "linkages": ref("linkages"),
+    "platform": {**TEXT, "examples": list(versions.PLATFORMS)},
+    "platforms": one_or_list({**TEXT, "examples": list(versions.PLATFORMS)}),
     "linkages or none": one_or_list(enum(get_args(Linkage))),
     # The top level
     "schema version": {"const": loader.SCHEMA_VERSION},
@@ -108,7 +110,7 @@ SHAPES: dict[str, Schema] = {
     "kernels": enum(get_args(Kernels)),
     "libraries": one_or_list(enum(packages.LIBRARIES)),
     "abi": enum(get_args(Abi)),
-    "cpu": enum(facts.CPU_LEVELS),
+    "cpu": one_or_list(enum(facts.CPU_LEVELS)),
     "variables": {
         "type": ["object", "null"],
         "additionalProperties": {"type": ["string", "number", "boolean", "null"]},

@@ -10,7 +10,7 @@ import pytest
 
 CASES = {
     "gpukiln pl": ["plan"],
-    "gpukiln plan --p": ["--package", "--python"],
+    "gpukiln plan --p": ["--package", "--python", "--platform"],
     "gpukiln plan --nccl s": ["shared", "static"],
     "gpukiln plan --json --format w": ["wheel"],
     "gpukiln test --gpu r": ["required"],

@@ -54,6 +54,7 @@ def test_windows_1252_keeps_its_accents(write, tmp_path):
 
 def test_the_clean_plan(write, plan):
     shared = {"package": "demo", "cuda": "12.9", "nccl": "none", "sm": ["80", "90"], "ptx": ["90"]}
+    shared["platform"] = "linux-x86_64"
     cells = [
         {"id": "demo-cu129-py310", "pythons": ["3.10"], "formats": ["wheel", "conda"], **shared},
         {"id": "demo-cu129-py312", "pythons": ["3.12"], "formats": ["wheel", "conda"], **shared},

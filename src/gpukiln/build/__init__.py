@@ -81,10 +81,10 @@ def build(
 def check_platform() -> None:
     """Raise UsageError unless this machine can build."""
     here = f"{sys.platform}-{platform.machine()}"
-    if here not in facts.PLATFORMS:
+    if here != facts.BUILD_PLATFORM.name:
         raise UsageError(
             f"gpukiln cannot build on {here}",
-            f"build on {' or '.join(facts.PLATFORMS)}; plan, audit and pick work here",
+            f"build on {facts.BUILD_PLATFORM.name}, for any platform; plan, audit and pick work here",
         )
 
 

@@ -14,7 +14,7 @@ from gpukiln.toolchain.requirements import EnvRequest, Role
 
 
 class Fingerprinter:
-    """Works out the fingerprints of one matrix's jobs. `static_nccl` has the archive's pin by CUDA version."""
+    """Works out the fingerprints of one matrix's jobs. `static_nccl` has the archive's pin by Cell.cuda_key."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Fingerprinter:
         ]
         static_nccl = None
         if job.cell.nccl == "static":
-            static_nccl = self._static_nccl.get(job.cell.cuda)
+            static_nccl = self._static_nccl.get(job.cell.cuda_key)
         return files.digest(
             tool_digest(),
             job.sources.state,

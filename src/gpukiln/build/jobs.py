@@ -26,8 +26,8 @@ class Job:
 
     @property
     def objects(self) -> str:
-        """Where in the cache the compiled objects lie, shared by the cells of one package and CUDA version."""
-        return f"objects/{self.cell.package.name}-{self.cell.cuda}"
+        """Where in the cache the compiled objects lie, shared by the cells of one package, CUDA and platform."""
+        return f"objects/{self.cell.package.name}-{self.cell.cuda_key}"
 
     @property
     def source_state(self) -> str:

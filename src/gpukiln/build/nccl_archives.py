@@ -15,7 +15,7 @@ from gpukiln.toolchain.pins import NcclPin
 
 @dataclass(frozen=True)
 class NcclArchives:
-    """The static NCCL of one run. Each mapping is by CUDA version."""
+    """The static NCCL of one run. Each mapping is by Cell.cuda_key."""
 
     archives: Mapping[str, NcclArchive]
     errors: Mapping[str, KilnError]  # why there is no archive
@@ -27,7 +27,7 @@ class NcclArchives:
         archives = {}
         errors = {}
         pins = dict(planner.lock.static_nccl)
-        for cuda in sorted({cell.cuda for cell in cells if cell.nccl == "static"}):
+        for cuda in sorted({cell.cuda_key for cell in cells if cell.nccl == "static"}):
             locked = pins.get(cuda)
             try:
                 archive = nccl_sources.acquire(planner.matrix, cuda, locked, planner.settings, reporter)
@@ -47,11 +47,11 @@ class NcclArchives:
         """The archive that the cell links, or None if it links none. Raises if it needs one that is not at hand."""
         if cell.nccl != "static":
             return None
-        if cell.cuda in self.errors:
-            raise self.errors[cell.cuda]
-        if cell.cuda not in self.archives:
+        if cell.cuda_key in self.errors:
+            raise self.errors[cell.cuda_key]
+        if cell.cuda_key not in self.archives:
             raise KilnError("the cache changed during the run", "run the build again")
-        return self.archives[cell.cuda]
+        return self.archives[cell.cuda_key]
 
 
 def _not_locked_error(matrix: Matrix, message: str, locked: NcclPin | None, at_hand: NcclPin) -> UsageError:

@@ -112,7 +112,7 @@ class Planner:
             if not partner:
                 raise UsageError(
                     f"{cell.id} is built against {package}, "
-                    f"which has no cell for CUDA {cell.cuda} and Python {cell.pythons[0]}",
+                    f"which has no cell for CUDA {cell.cuda} and Python {cell.pythons[0]} on {cell.platform}",
                     f"give {package} the same axes, or exclude this cell",
                 )
             members.append(partner)
@@ -159,7 +159,7 @@ class Planner:
 
 def _fits_beside(cell: Cell, other: Cell) -> bool:
     """Whether `other` can be installed in the environment that `cell` is built for."""
-    if other.cuda != cell.cuda or cell.pythons[0] not in other.pythons:
+    if other.cuda != cell.cuda or other.platform != cell.platform or cell.pythons[0] not in other.pythons:
         return False
     if cell.torch and other.torch:
         return other.torch == cell.torch

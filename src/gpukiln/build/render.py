@@ -55,6 +55,8 @@ def render(whole: Matrix, selected: Matrix, out: Path, settings: Settings, repor
 
 
 def _render_cell(job: Job, resources: RunResources, folder: Path) -> None:
+    if job.cell.target.is_cross_built:
+        raise UnavailableError("it is cross-built, which stock cibuildwheel cannot do")
     if job.members:
         raise UnavailableError("it is built against another package's wheel")
     resources.reporter.progress(job.cell.id, "rendering")

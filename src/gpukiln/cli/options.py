@@ -21,6 +21,7 @@ _SELECTORS = (
     ("--python", "X.Y", "cells that serve this Python"),
     ("--nccl", "LINKAGE", "shared (with the cells that have no NCCL), static or none"),
     ("--format", "FORMAT", "wheel or conda"),
+    ("--platform", "NAME", "linux-x86_64 or linux-aarch64"),
     ("--only", "ID-GLOB", "cells whose id matches, as in 'demo-cu129-*'"),
 )
 
@@ -40,6 +41,7 @@ def selection(args: argparse.Namespace) -> Selection:
         nccl=_values("--nccl", args.nccl, versions.parse_any_linkage),
         formats=_values("--format", args.format, versions.parse_format),
         only=_values("--only", args.only, str),
+        platforms=_values("--platform", args.platform, versions.parse_platform),
     )
 
 

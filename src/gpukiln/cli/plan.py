@@ -65,6 +65,7 @@ def _cell_as_json(cell: Cell) -> dict[str, object]:
         "sm": [str(sm) for sm in cell.targets.sass],
         "ptx": [str(sm) for sm in cell.targets.ptx],
         "formats": cell.formats,
+        "platform": cell.platform,
     }
 
 

@@ -12,7 +12,7 @@ from gpukiln.matrix.keys import Key, KeyTable
 from gpukiln.matrix.known import Known
 from gpukiln.matrix.reader import MISSPELT, Fields, Reader
 from gpukiln.matrix.targets import WrittenSms, read_by_cuda, read_sm_list
-from gpukiln.model import Format, Linkage
+from gpukiln.model import Format, Linkage, facts
 
 AXIS_KEYS: KeyTable = {
     "cuda": Key("cuda releases", 'CUDA releases, such as "12.9".'),
@@ -28,6 +28,7 @@ AXIS_KEYS: KeyTable = {
         'PyTorch releases for extensions built with torch.utils.cpp_extension, such as "2.10".',
     ),
     "static_sm": Key("sms by cuda", "GPU targets for the cells with static NCCL. Default: sm."),
+    "platform": Key("platforms", "The CPUs to build for. Default: linux-x86_64. linux-aarch64 is cross-built."),
 }
 
 # The axes that every package needs, from itself or from the top level, with an example of each.
@@ -51,6 +52,7 @@ class AxisValues:
     formats: tuple[Format, ...] = versions.FORMATS
     torch: tuple[str, ...] = ()
     static_sm: Mapping[str, WrittenSms] = field(default_factory=dict)
+    platform: tuple[str, ...] = (facts.DEFAULT_PLATFORM,)
     nodes: Mapping[str, Node] = field(default_factory=dict)  # where each axis was written
 
 
@@ -81,6 +83,7 @@ def _list_axes(known: Known) -> Mapping[str, tuple[Callable[[str], Any], Sequenc
         "nccl": (versions.parse_linkage, versions.LINKAGES),
         "formats": (versions.parse_format, versions.FORMATS),
         "torch": (partial(versions.parse_torch, known=known), known.torch_releases),
+        "platform": (versions.parse_platform, versions.PLATFORMS),
     }
 
 

@@ -27,6 +27,8 @@ FIELDS: Mapping[str, Callable[[Cell], object]] = {
     "nccl": lambda cell: cell.nccl,
     "torch": lambda cell: cell.torch or "",
     "cudaarchs": lambda cell: cell.targets.cudaarchs(),
+    "platform": lambda cell: cell.platform,
+    "arch": lambda cell: cell.target.arch,
 }
 _FIELDS_FROM_TARGETS = frozenset({"sm", "ptx", "sm_list", "cudaarchs"})
 

@@ -22,6 +22,7 @@ _NO_SMS = WrittenSms(Targets(), {})
 class Factors(NamedTuple):
     """A package has one cell for each way to take one value from every field."""
 
+    platforms: Sequence[str]
     cudas: Sequence[str]
     python_groups: Sequence[tuple[str, ...]]
     torches: Sequence[str | None]
@@ -39,7 +40,8 @@ class PackageEntry:
     @cached_property
     def factors(self) -> Factors:
         """What multiplies into cells. A stand-in for a broken axis lets the other checks run."""
-        return Factors(self.axes.cuda, self._python_groups(), self._torches(), self._linkages())
+        platforms = self.axes.platform or [facts.DEFAULT_PLATFORM]
+        return Factors(platforms, self.axes.cuda, self._python_groups(), self._torches(), self._linkages())
 
     def _python_groups(self) -> list[tuple[str, ...]]:
         """Group the Pythons that one build can serve."""
@@ -75,16 +77,18 @@ class CellMaker:
         self._checked: set[tuple[object, ...]] = set()
 
     def cells(self, entry: PackageEntry) -> Iterator[Cell]:
-        for cuda, pythons, torch, nccl in itertools.product(*entry.factors):
+        packages = {platform: _on_platform(entry.package, platform) for platform in entry.factors.platforms}
+        for platform, cuda, pythons, torch, nccl in itertools.product(*entry.factors):
             sms = _sms_for(entry.axes, cuda, nccl)
             whole_cell = Cell(
-                package=entry.package,
+                package=packages[platform],
                 cuda=cuda,
                 pythons=pythons,
                 targets=sms.targets,
                 nccl=nccl,
                 torch=torch,
                 formats=entry.axes.formats,
+                platform=platform,
                 described_release=self._reader.known.described_release(cuda),
                 described_torch=self._reader.known.described_torch(torch),
             )
@@ -125,6 +129,16 @@ class CellMaker:
             check_sms(self._reader, sms, cell.targets, cell.cuda, uses_torch)
 
 
+def _on_platform(package: Package, platform: str) -> Package:
+    """The package with only the CPU level and the system libraries of one platform."""
+    levels = [level for level in (package.cpu, *package.other_cpus) if level in facts.PLATFORMS[platform].cpu_levels]
+    cpu = levels[0] if levels else None
+    libraries = tuple(each for each in package.system_libraries if not each.platforms or platform in each.platforms)
+    if (cpu, libraries) == (package.cpu, package.system_libraries) and not package.other_cpus:
+        return package
+    return dataclasses.replace(package, cpu=cpu, other_cpus=(), system_libraries=libraries)
+
+
 def _sms_for(axes: AxisValues, cuda: str, nccl: Linkage) -> WrittenSms:
     if nccl == "static":
         static_sms = for_cuda(axes.static_sm, cuda)
@@ -141,11 +155,27 @@ def _exclusion_if_impossible(cell: Cell) -> Exclusion | None:
         twin = dataclasses.replace(cell, package=package)
         reason = f"free-threaded Python {cell.pythons[0]} cannot load an abi3 extension"
         return Exclusion(twin.id, reason, twin)
+    if cell.target.is_cross_built and (lack := _why_not_cross_built(cell)):
+        return Exclusion(cell.id, lack, cell)
     if cell.torch and not cell.own_index_cuda:
         mismatch = versions.torch_mismatch(cell.torch, cell.torch_builds(cell.torch), cell.cuda)
         if mismatch:
             return Exclusion(cell.id, mismatch, cell)
     return None
+
+
+def _why_not_cross_built(cell: Cell) -> str | None:
+    target = cell.target
+    if facts.version_key(cell.cuda) < facts.version_key(target.first_cuda):
+        return f"{target.name} needs CUDA {target.first_cuda} or later: before that, {target.why}"
+    if not cell.torch or cell.has_torch_on_pypi or cell.own_index_cuda:
+        return None
+    builds = cell.torch_builds(cell.torch)
+    on_pypi = f"CUDA {builds.pypi}" if target.has_cuda_torch_on_pypi(cell.torch) else "the CPU alone"
+    reason = f"PyPI's PyTorch {cell.torch} for {target.name} is built for {on_pypi}"
+    if any(facts.major_of(cuda) == cell.cuda_major for cuda in builds.index):
+        reason += "; with torch_index: true, the wheel is built against PyTorch's own index"
+    return reason
 
 
 def _is_free_threaded(python: str) -> bool:

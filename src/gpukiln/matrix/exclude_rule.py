@@ -20,6 +20,7 @@ EXCLUDE_KEYS: KeyTable = {
     "python": Key("python versions"),
     "nccl": Key("linkages or none"),
     "torch": Key("torch releases"),
+    "platform": Key("platforms"),
     "formats": Key("formats"),
     "format": Key("formats"),
     "sm": Key("sms"),
@@ -39,6 +40,7 @@ class ExcludeRule:
     pythons: frozenset[str]
     linkages: frozenset[str]
     torches: frozenset[str]
+    platforms: frozenset[str]
     formats: frozenset[str]
     sms: frozenset[Sm]
 
@@ -49,6 +51,8 @@ class ExcludeRule:
         if self.linkages and cell.nccl not in self.linkages:
             return False
         if self.torches and cell.torch not in self.torches:
+            return False
+        if self.platforms and cell.platform not in self.platforms:
             return False
         if self.pythons and not self._matches_pythons(cell.pythons):
             return False
@@ -99,6 +103,7 @@ def read_rule(reader: Reader, node: Node, packages: Collection[str]) -> ExcludeR
         "python": fields.words("python", versions.parse_python),
         "nccl": fields.words("nccl", versions.parse_any_linkage),
         "torch": fields.words("torch", partial(versions.parse_torch, known=reader.known)),
+        "platform": fields.words("platform", versions.parse_platform),
         "formats": tuple(reader.words(formats_node, "formats", versions.parse_format)),
     }
     sms = frozenset(sm for sm, _ in fields.words("sm", partial(parse_sm, known=reader.known)))
@@ -122,6 +127,7 @@ def read_rule(reader: Reader, node: Node, packages: Collection[str]) -> ExcludeR
         pythons=frozenset(named["python"]),
         linkages=frozenset(named["nccl"]),
         torches=frozenset(named["torch"]),
+        platforms=frozenset(named["platform"]),
         formats=frozenset(named["formats"]),
         sms=sms,
     )

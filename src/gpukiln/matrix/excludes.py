@@ -13,6 +13,7 @@ _DEPENDS_ON = {
     "python": ("python",),
     "nccl": ("nccl", "libraries"),
     "torch": ("torch",),
+    "platform": ("platform",),
     "formats": ("formats",),
     "format": ("formats",),
     "sm": ("sm", "static_sm"),
@@ -75,7 +76,7 @@ class Excludes:
 
     def _general_rules_matching(self, cell: Cell) -> list[ExcludeRule]:
         """Find the matching rules that name no package, once for all the cells that differ only in their package."""
-        axes = (cell.cuda, cell.pythons, cell.nccl, cell.torch, cell.formats, cell.targets)
+        axes = (cell.cuda, cell.pythons, cell.nccl, cell.torch, cell.platform, cell.formats, cell.targets)
         rules = self._general_matches.get(axes)
         if rules is None:
             rules = [rule for rule in self._general_rules if rule.matches(cell)]

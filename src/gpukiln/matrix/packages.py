@@ -21,6 +21,7 @@ from gpukiln.matrix.parsers import one_of, parse_count, parse_flag, parse_name, 
 from gpukiln.matrix.reader import Fields, Reader
 from gpukiln.matrix.sizes import parse_limit
 from gpukiln.matrix.testing_section import read_test
+from gpukiln.matrix.versions import parse_platform
 from gpukiln.model import AUDIT_RULES, Abi, Kernels, Package, SystemLibrary, Waiver, facts
 
 PACKAGE_KEYS: KeyTable = {
@@ -48,7 +49,7 @@ PACKAGE_KEYS: KeyTable = {
         "Make nvcc emit the cell's SMs, whatever the build script passes.",
         default=Package.force_sm,
     ),
-    "cpu": Key("cpu", "The CPU level that -march=native stands for. With none, that flag is refused."),
+    "cpu": Key("cpu", "The CPU level that -march=native stands for, one for each platform. With none, it is refused."),
     "build_requires": Key("texts", "Build requirements that the project does not declare."),
     "run_requires": Key("texts", "Run requirements that the project does not declare."),
     "conda": Key("conda section", "How the conda package is made."),
@@ -76,6 +77,7 @@ SYSTEM_LIBRARY_KEYS: KeyTable = {
         "Copy its libraries into the wheel, rather than use the host's.",
         default=SystemLibrary.bundle,
     ),
+    "platform": Key("platforms", "Only the cells for these platforms have it. Default: all."),
 }
 
 LIBRARIES = tuple(facts.CATALOG)
@@ -91,6 +93,7 @@ def read_package(reader: Reader, key: Scalar, fields: Fields, templates: Package
     """Read all of a package's settings but its axes and its `env`."""
     reader.value(key, "the package's name", parse_name)
     path = fields.value("path", partial(parse_folder, reader))
+    cpus = _read_cpus(reader, fields)
     return Package(
         name=key.text.strip(),
         path=path,
@@ -106,7 +109,8 @@ def read_package(reader: Reader, key: Scalar, fields: Fields, templates: Package
         libraries=_read_libraries(fields),
         abi=fields.value("abi", _parse_abi) or Package.abi,
         force_sm=fields.value("force_sm", parse_flag) or False,
-        cpu=fields.value("cpu", _parse_cpu),
+        cpu=cpus[0] if cpus else None,
+        other_cpus=cpus[1:],
         build_requires=templates.read_requirements(fields.get("build_requires"), "build_requires", parse_requirement),
         run_requires=templates.read_requirements(fields.get("run_requires"), "run_requires", parse_requirement),
         config_settings=templates.read_pairs(fields.get("config_settings"), "config_settings"),
@@ -119,6 +123,15 @@ def read_package(reader: Reader, key: Scalar, fields: Fields, templates: Package
         conda=read_conda(reader, fields.get("conda"), templates),
         test=read_test(reader, fields.get("test"), templates),
     )
+
+
+def _read_cpus(reader: Reader, fields: Fields) -> tuple[str, ...]:
+    cpus = fields.words("cpu", _parse_cpu)
+    for platform in facts.PLATFORMS.values():
+        levels = [cpu for cpu in cpus if cpu in platform.cpu_levels]
+        if len(levels) > 1:
+            reader.report(fields["cpu"], f"{' and '.join(levels)} are both for {platform.name}", "keep one of them")
+    return cpus
 
 
 def _read_libraries(fields: Fields) -> tuple[str, ...]:
@@ -156,4 +169,5 @@ def _read_system_library(reader: Reader, node: Node) -> SystemLibrary:
     return SystemLibrary(
         package=fields.value("package", parse_conda_spec) or "",
         bundle=fields.value("bundle", parse_flag) or False,
+        platforms=fields.words("platform", parse_platform),
     )

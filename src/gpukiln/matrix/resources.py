@@ -9,6 +9,7 @@ from gpukiln.matrix.known import Known
 from gpukiln.matrix.parsers import matching, parse_sha256, parse_url, split_labels
 from gpukiln.matrix.reader import MISSPELT, Fields, Reader
 from gpukiln.matrix.targets import for_cuda, parse_sm, read_by_cuda
+from gpukiln.matrix.versions import parse_platform
 from gpukiln.model import NcclSource, Runner, facts
 
 NCCL_SOURCE_KEYS: KeyTable = {
@@ -18,6 +19,7 @@ NCCL_SOURCE_KEYS: KeyTable = {
     "suite": Key("text", "The Debian release, such as trixie."),
     "component": Key("text", "The part of that release, such as contrib.", default=NcclSource.component),
     "sha256": Key("sha256"),
+    "platform": Key("platform", "The CPU that its archive is for.", default=NcclSource.platform),
 }
 RUNNER_KEYS: KeyTable = {
     "labels": Key("texts", "The runner's GitHub labels.", required=True),
@@ -48,12 +50,14 @@ def read_static_nccl(
     node: Node | None,
     cudas: Collection[str],
 ) -> tuple[tuple[str, tuple[NcclSource, ...]], ...]:
-    """Read `static_nccl`, and pair each of `cudas` that has sources with them."""
+    """Read `static_nccl`, and pair each of `cudas` that has sources with them, for each platform."""
     sources_by_pattern = read_by_cuda(reader, node, "static_nccl", partial(_read_sources, reader))
     pairs = []
     for cuda in sorted(cudas, key=facts.version_key):
-        if sources := for_cuda(sources_by_pattern, cuda):
-            pairs.append((cuda, sources))
+        listed = for_cuda(sources_by_pattern, cuda) or ()
+        for platform in facts.PLATFORMS.values():
+            if sources := tuple(source for source in listed if source.platform == platform.name):
+                pairs.append((cuda + platform.suffix, sources))
     return tuple(pairs)
 
 
@@ -82,6 +86,7 @@ def _read_source(reader: Reader, node: Node) -> NcclSource:
         suite=fields.value("suite", _parse_apt_word),
         component=fields.value("component", _parse_apt_word) or NcclSource.component,
         sha256=fields.value("sha256", parse_sha256),
+        platform=fields.value("platform", parse_platform) or NcclSource.platform,
     )
 
 

@@ -21,9 +21,10 @@ class Selection:
     nccl: tuple[Linkage, ...] = ()  # shared also keeps the cells without NCCL
     formats: tuple[Format, ...] = ()
     only: tuple[str, ...] = ()  # globs over cell ids
+    platforms: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return any((self.packages, self.cuda, self.pythons, self.nccl, self.formats, self.only))
+        return any((self.packages, self.cuda, self.pythons, self.nccl, self.formats, self.only, self.platforms))
 
     def __str__(self) -> str:
         """The selection as it is typed on the command line."""
@@ -34,12 +35,15 @@ class Selection:
             ("--python", self.pythons),
             ("--nccl", self.nccl),
             ("--format", self.formats),
+            ("--platform", self.platforms),
             ("--only", self.only),
         ]
         return " ".join(_spell_option(name, values) for name, values in options if values)
 
     def matches(self, cell: Cell) -> bool:
         if self.packages and cell.package.name not in self.packages:
+            return False
+        if self.platforms and cell.platform not in self.platforms:
             return False
         for group in self.cuda:
             if not cuda_matches_any(group, cell.cuda):
@@ -118,6 +122,10 @@ def _no_cell_error(matrix: Matrix, selection: Selection, excluded: Sequence[Excl
     message = f"{matrix.file.name} has no cell"
     if selection:
         message = f"{selection} leaves no cell of {matrix.file.name}"
+    platforms = sorted({cell.platform for cell in matrix.cells})
+    if platforms and selection.platforms and set(platforms).isdisjoint(selection.platforms) and not excluded:
+        listed = ", ".join([*platforms, *selection.platforms])
+        return UsageError(message, f"give --platform {','.join(platforms)}, or set in the matrix  platform: [{listed}]")
     if excluded:
         first = excluded[0]
         message += f": {first.id} is excluded ({first.reason})"
@@ -142,6 +150,8 @@ def _available_options(cells: Sequence[Cell]) -> str:
         _spell_option("--nccl", sorted(linkages)),
         _spell_option("--format", sorted(formats)),
     ]
+    if any(cell.target.is_cross_built for cell in cells):
+        options.append(_spell_option("--platform", sorted({cell.platform for cell in cells})))
     return " ".join(options)
 
 

@@ -14,6 +14,7 @@ PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15", "3.15t")
 CUDAS = BUILT_IN.cudas
 TORCHES = BUILT_IN.torch_releases
 FORMATS: tuple[Format, ...] = get_args(Format)
+PLATFORMS = tuple(facts.PLATFORMS)
 LINKAGES: tuple[Linkage, ...] = ("shared", "static")
 
 _PYTHON = re.compile(r"(?:cp|py|python)?3\.?(?P<minor>\d\dt?)")  # 3.12, cp312, py3.14t
@@ -23,6 +24,15 @@ _ANY_MINOR = re.compile(r"\.[x*]$")  # the end of 12.x or 12.*
 parse_format = one_of("format", FORMATS)
 parse_linkage = one_of("NCCL linkage", LINKAGES)
 parse_any_linkage = one_of("NCCL linkage", get_args(Linkage))
+
+
+def parse_platform(text: str) -> str:
+    """Parse a platform, also as uname, Debian, Docker or conda spell it."""
+    word = text.lower().replace("/", "-").replace("x86-64", "x86_64")
+    for platform in facts.PLATFORMS.values():
+        if word == platform.conda_subdir or word.removeprefix("linux-") in (platform.arch, platform.debian_arch):
+            return platform.name
+    raise Invalid(f"gpukiln does not build for the platform {quoted(text)}", f"use one of: {', '.join(PLATFORMS)}")
 
 
 def parse_python(text: str) -> str:

@@ -79,6 +79,7 @@ class SystemLibrary:
 
     package: str
     bundle: bool = False
+    platforms: tuple[str, ...] = ()  # those whose cells have it; empty for all
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,7 @@ class Package:
     kernels: Kernels = "compiled"
     max_size: int | None = None  # of each artifact, in bytes
     torch_index: bool = False  # build against PyTorch's own index where PyPI's is for another CUDA major
+    other_cpus: tuple[str, ...] = ()  # the levels listed after `cpu`. A cell's package has only its own platform's
 
 
 @dataclass(frozen=True)
@@ -186,7 +188,12 @@ class Cell:
 
     @cached_property
     def id(self) -> str:
-        return "-".join([self.package.name, f"cu{squeeze(self.cuda)}", *self.axis_labels])
+        return "-".join([self.package.name, f"cu{squeeze(self.cuda)}", *self.axis_labels]) + self.target.suffix
+
+    @property
+    def target(self) -> facts.Platform:
+        """The facts of its platform."""
+        return facts.PLATFORMS[self.platform]
 
     @property
     def axis_labels(self) -> list[str]:
@@ -220,6 +227,11 @@ class Cell:
         return facts.major_of(self.cuda)
 
     @property
+    def cuda_key(self) -> str:
+        """Its CUDA and platform in one word, for what such cells share: 12.9 on x86-64, or 12.9-aarch64."""
+        return self.cuda + self.target.suffix
+
+    @property
     def release(self) -> facts.Release:
         """The facts of its CUDA release."""
         return self.described_release or facts.RELEASES[self.cuda]
@@ -231,13 +243,18 @@ class Cell:
         return facts.TORCHES[torch]
 
     @property
+    def has_torch_on_pypi(self) -> bool:
+        """Whether PyPI's wheel of its PyTorch, for its platform, is a build for its CUDA major."""
+        if not self.torch or not self.target.has_cuda_torch_on_pypi(self.torch):
+            return False
+        return facts.major_of(self.torch_builds(self.torch).pypi) == self.cuda_major
+
+    @property
     def own_index_cuda(self) -> str | None:
         """The CUDA of the build on PyTorch's own index that its wheel is built against, if it is against one."""
-        if not self.torch or not self.package.torch_index:
+        if not self.torch or not self.package.torch_index or self.has_torch_on_pypi:
             return None
         builds = self.torch_builds(self.torch)
-        if facts.major_of(builds.pypi) == self.cuda_major:
-            return None
         same_major = [cuda for cuda in builds.index if facts.major_of(cuda) == self.cuda_major]
         not_newer = [cuda for cuda in same_major if facts.version_key(cuda) <= facts.version_key(self.cuda)]
         return max(not_newer or same_major[:1], key=facts.version_key, default=None)
@@ -292,6 +309,7 @@ class NcclSource:
     suite: str | None = None
     component: str = "main"
     sha256: str | None = None
+    platform: str = facts.DEFAULT_PLATFORM
 
 
 @dataclass(frozen=True)
@@ -339,7 +357,7 @@ class Matrix:
     naming: Naming = "local"
     source_date_epoch: int = DEFAULT_EPOCH
     image: str | None = None
-    static_nccl: tuple[tuple[str, tuple[NcclSource, ...]], ...] = ()  # by full CUDA version, in order of preference
+    static_nccl: tuple[tuple[str, tuple[NcclSource, ...]], ...] = ()  # by Cell.cuda_key, in order of preference
     runners: tuple[Runner, ...] = ()
     ci: CiSettings = CiSettings()
 

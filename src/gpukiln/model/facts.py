@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from platform import machine
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -13,12 +14,27 @@ from gpukiln.core.package_files import DATA
 
 @dataclass(frozen=True)
 class Platform:
+    """A kind of machine that artifacts are for. data/cuda.toml says what the fields mean."""
+
     name: str
     conda_subdir: str
     conda_target: str
     triplet: str
     arch: str
     glibc: str
+    debian_arch: str = ""
+    suffix: str = ""
+    cpu_levels: tuple[str, ...] = ()
+    first_cuda: str = "0"
+    why: str = ""
+    first_cuda_torch: str = "0"
+
+    @property
+    def is_cross_built(self) -> bool:
+        return self.name != BUILD_PLATFORM.name
+
+    def has_cuda_torch_on_pypi(self, torch: str) -> bool:
+        return version_key(torch) >= version_key(self.first_cuda_torch)
 
     @property
     def wheel_tag(self) -> str:
@@ -103,7 +119,7 @@ class Torch:
 
 
 def _read_platforms(tables: Mapping[str, Any]) -> Mapping[str, Platform]:
-    return MappingProxyType({name: Platform(name, **row) for name, row in tables.items()})
+    return MappingProxyType({name: Platform(name, **_fields_of(Platform, row)) for name, row in tables.items()})
 
 
 def _read_majors(rows: Mapping[str, Any]) -> Mapping[int, Major]:
@@ -142,7 +158,7 @@ def _read_libraries(tables: Mapping[str, Any]) -> tuple[Library, ...]:
     return tuple(libraries)
 
 
-def _fields_of(record: type[Entry | Library | Torch], table: Mapping[str, Any]) -> dict[str, Any]:
+def _fields_of(record: type[Entry | Library | Platform | Torch], table: Mapping[str, Any]) -> dict[str, Any]:
     """The table's values for the fields that this class has, with tuples for lists."""
     fields = {}
     for key in table.keys() & record.__annotations__:
@@ -166,13 +182,19 @@ DRIVER_LIBRARIES: tuple[str, ...] = tuple(_TABLES["driver"]["libraries"])
 DRIVER_SONAMES: tuple[str, ...] = tuple(_TABLES["driver"]["sonames"])
 OPENMP_LIBRARIES = ("libgomp", "libiomp5", "libomp")
 ZSTD_DRIVER: str = _TABLES["fatbin"]["zstd_driver"]
-CPU_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")  # as GCC's -march spells them
+CPU_LEVELS = tuple(level for platform in PLATFORMS.values() for level in platform.cpu_levels)
 DEFAULT_PLATFORM = "linux-x86_64"
+BUILD_PLATFORM = PLATFORMS[DEFAULT_PLATFORM]  # of the machine that builds, whatever it builds for
 
 _LIBRARIES_BY_KEY = {(row.name, row.major): row for row in LIBRARIES}
 # What stands around a library's name: in -lNAME, libNAME.so.12 and libNAME_static.a, and in CUDA_NAME_LIBRARY.
 _AROUND_LINK_NAME = re.compile(r"^(-l:?)?(lib)?|(_static\w*)?(\.a|\.so[.\d]*)?$")
 _AROUND_CMAKE_NAME = re.compile(r"^cuda_(?=.*_library$)|(_static\w*|_librar(y|ies))$")
+
+
+def host_platform() -> Platform:
+    """The platform whose programs this machine runs. One that gpukiln does not know counts as the default."""
+    return PLATFORMS.get(f"linux-{machine()}", BUILD_PLATFORM)
 
 
 def version_key(version: str) -> tuple[int, ...]:

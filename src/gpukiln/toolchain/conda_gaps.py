@@ -19,9 +19,11 @@ NEWEST_CUDA = max(facts.RELEASES, key=facts.version_key)
 _SECONDS_A_GAP_IS_BELIEVED = 24 * 60 * 60
 
 
-def reason(conflict: Conflict) -> str:
+def reason(conflict: Conflict, platform: facts.Platform = facts.BUILD_PLATFORM) -> str:
     """A conflict in words. The solver's own may hold addresses, which a lock must not."""
     *others, last = conflict.specs
+    if platform.is_cross_built:
+        last += f" for {platform.conda_subdir}"
     if not others:
         return f"conda-forge has no {last}"
     return f"conda-forge has no {last} that goes with {' and '.join(others)}"
@@ -52,7 +54,7 @@ def check_dependencies(
         return
 
     beside = _always_beside(cell)
-    question = files.digest(beside, conda_names.specs(cell, to_check, guessed))
+    question = files.digest(cell.platform, beside, conda_names.specs(cell, to_check, guessed))
     gap = _remembered(question, partial(_find_gap, cell, to_check, beside, settings), settings)
     if gap:
         raise UnavailableError(
@@ -65,9 +67,16 @@ def check_dependencies(
 def check_libraries(cell: Cell, specs: Sequence[str], settings: Settings) -> None:
     """Raise UnavailableError unless conda-forge has these releases of NVIDIA's libraries for the cell's CUDA major."""
     problem = [f"cuda-version {cell.cuda_major}.*", *specs]
-    gap = _remembered(files.digest(problem), partial(_conflict_in, problem, settings), settings)
+    gap = _remembered(files.digest(cell.platform, problem), partial(_conflict_in, problem, cell, settings), settings)
     if gap:
         raise UnavailableError(gap, f"under {cell.package.name}, set formats: [wheel]")
+
+
+def lacks_cuda(cell: Cell, settings: Settings) -> bool:
+    """Whether the channel has no CUDA at all for the cell's platform, as a mirror that copies only part of it may."""
+    problem = ["cuda-cudart"]
+    find_gap = partial(_conflict_in, problem, cell, settings)
+    return bool(_remembered(files.digest(cell.platform, problem), find_gap, settings))
 
 
 def _remembered(question: str, find_gap: Callable[[], str], settings: Settings) -> str:
@@ -102,9 +111,9 @@ def _find_gap(cell: Cell, requires: Sequence[Requirement], beside: list[str], se
         names = conda_names.checked_names(cell, requires, (), settings)
     except UnavailableError as error:
         return error.message
-    return _conflict_in([*beside, *conda_names.specs(cell, requires, names)], settings)
+    return _conflict_in([*beside, *conda_names.specs(cell, requires, names)], cell, settings)
 
 
-def _conflict_in(specs: Sequence[str], settings: Settings) -> str:
-    (outcome,) = conda_packages.try_each([specs], settings, cuda=NEWEST_CUDA)
-    return reason(outcome) if isinstance(outcome, Conflict) else ""
+def _conflict_in(specs: Sequence[str], cell: Cell, settings: Settings) -> str:
+    (outcome,) = conda_packages.try_each([specs], settings, cuda=NEWEST_CUDA, platform=cell.target)
+    return reason(outcome, cell.target) if isinstance(outcome, Conflict) else ""

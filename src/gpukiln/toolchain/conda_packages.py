@@ -20,7 +20,7 @@ from gpukiln.toolchain.channels import LOGIN_FIX, Channel, locate
 from gpukiln.toolchain.pins import CondaPin
 
 CHANNEL = "conda-forge"
-_PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
+_PLATFORM = facts.host_platform()
 _LINUX_VERSION = "4.18"  # what the solver is told of the kernel
 _DOWNLOADS_AT_ONCE = 6
 _NOT_LET_IN = re.compile(r"\b(401 Unauthorized|403 Forbidden)")
@@ -47,9 +47,10 @@ def solve(
     channels: Sequence[str] = (CHANNEL,),
     cuda: str | None = None,
     glibc: str = _PLATFORM.glibc,
+    platform: facts.Platform = _PLATFORM,
 ) -> tuple[CondaPin, ...]:
     """The packages that satisfy `specs` on a machine with this glibc and, if given, a driver for this CUDA."""
-    (outcome,) = try_each([specs], settings, channels=channels, cuda=cuda, glibc=glibc)
+    (outcome,) = try_each([specs], settings, channels=channels, cuda=cuda, glibc=glibc, platform=platform)
     if isinstance(outcome, Conflict):
         raise outcome.error()
     return outcome
@@ -62,6 +63,7 @@ def try_each(
     channels: Sequence[str] = (CHANNEL,),
     cuda: str | None = None,
     glibc: str = _PLATFORM.glibc,
+    platform: facts.Platform = _PLATFORM,
 ) -> list[tuple[CondaPin, ...] | Conflict]:
     """Solve several environments over one reading of the channels. A spec that ends in ? is optional."""
     located = {name: locate(name, settings) for name in channels}
@@ -72,7 +74,7 @@ def try_each(
     request = {"do": "solve", "problems": problems, "virtual": virtual_packages}
 
     outcomes: list[tuple[CondaPin, ...] | Conflict] = []
-    for answer in _ask_about(list(located.values()), request, settings):
+    for answer in _ask_about(list(located.values()), request, settings, platform):
         if isinstance(answer, dict):
             outcomes.append(Conflict(tuple(answer["conflict"]), answer["message"].strip()))
             continue
@@ -112,11 +114,13 @@ def first_known(choices: Sequence[Sequence[str]], settings: Settings) -> list[st
     return [first_remembered(names) for names in choices]
 
 
-def _ask_about(channels: Sequence[Channel], request: Mapping[str, Any], settings: Settings) -> Any:
+def _ask_about(
+    channels: Sequence[Channel], request: Mapping[str, Any], settings: Settings, platform: facts.Platform = _PLATFORM
+) -> Any:
     """Have the solver carry out a request that reads these channels."""
     reading = {
         "channels": [{"alias": each.alias, "url": each.url, "headers": dict(each.headers)} for each in channels],
-        "subdirs": [_PLATFORM.conda_subdir, "noarch"],
+        "subdirs": [platform.conda_subdir, "noarch"],
         "cache": str(_repodata_folder(settings)),
     }
     return _ask_solver({**request, **reading}, settings, channels)

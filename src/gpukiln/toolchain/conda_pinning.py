@@ -1,11 +1,11 @@
 """Locking the conda environments, and noting those that conda-forge cannot give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpukiln.core.errors import UsageError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
-from gpukiln.model import Matrix
+from gpukiln.model import Matrix, facts
 from gpukiln.sources.project import Project
 from gpukiln.toolchain import cell_needs, conda_gaps, conda_packages, tool_bounds
 from gpukiln.toolchain.conda_packages import Conflict
@@ -31,19 +31,26 @@ def pin(
             pins[request] = old.conda[request]
         else:
             unsolved.append(request)
-    if not unsolved:
-        return pins, gaps
 
-    problems = [tool_bounds.bounded(request.specs) for request in unsolved]
-    outcomes = conda_packages.try_each(problems, settings, cuda=conda_gaps.NEWEST_CUDA)
-    for request, outcome in zip(unsolved, outcomes, strict=True):
+    for request, outcome in _solved(unsolved, settings):
         if not isinstance(outcome, Conflict):
             pins[request] = outcome
         elif request.label in _NEEDED_BY_ALL:  # the mirror is at fault
             raise outcome.error()
         else:
-            gaps[request] = conda_gaps.reason(outcome)
+            gaps[request] = conda_gaps.reason(outcome, facts.PLATFORMS[request.platform])
     return pins, gaps
+
+
+def _solved(
+    requests: Sequence[EnvRequest], settings: Settings
+) -> Iterator[tuple[EnvRequest, tuple[CondaPin, ...] | Conflict]]:
+    for platform in facts.PLATFORMS.values():
+        alike = [request for request in requests if request.platform == platform.name]
+        if alike:
+            problems = [tool_bounds.bounded(request.specs) for request in alike]
+            outcomes = conda_packages.try_each(problems, settings, cuda=conda_gaps.NEWEST_CUDA, platform=platform)
+            yield from zip(alike, outcomes, strict=True)
 
 
 def report_gaps(matrix: Matrix, projects: Mapping[str, Project], lock: Lock, old: Lock, reporter: Reporter) -> None:

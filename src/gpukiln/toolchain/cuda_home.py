@@ -17,14 +17,15 @@ _HEADERS_OR_CMAKE = re.compile(r"(include|lib/cmake)/[^/]+")
 def toolchain_specs(cuda: str, gcc: int, libraries: set[str], platform: facts.Platform) -> list[str]:
     """What to ask conda-forge for. The libraries that come from NVIDIA's wheels are not among it."""
     subdir = platform.conda_subdir
+    native = facts.BUILD_PLATFORM
     driver_stub = "cuda-driver-dev"
     if cuda in _STUB_BY_PLATFORM:
-        driver_stub += f"_{subdir}"
+        driver_stub += f"_{native.conda_subdir}"
     from_wheels = [name for name in libraries if facts.CATALOG[name].source == "wheel"]
     names = {"cudart", *libraries, *facts.to_declare(from_wheels)}
     entries = [facts.CATALOG[name] for name in sorted(names)]
     library_specs = [entry.conda_build for entry in entries if entry.conda_build and entry.source != "wheel"]
-    return [
+    specs = [
         f"cuda-version {cuda}.*",
         "cuda-nvcc-impl",
         driver_stub,
@@ -34,6 +35,9 @@ def toolchain_specs(cuda: str, gcc: int, libraries: set[str], platform: facts.Pl
         f"gxx_impl_{subdir} {gcc}.*",
         f"sysroot_{subdir} {platform.glibc}.*",
     ]
+    if platform.is_cross_built:  # for gpukiln's own helpers
+        specs += [f"gcc_impl_{native.conda_subdir} {gcc}.*", f"sysroot_{native.conda_subdir} {native.glibc}.*"]
+    return specs
 
 
 def toolkit_folder(platform: facts.Platform) -> str:

@@ -64,25 +64,27 @@ def install(prefix: Path, platform: facts.Platform, settings: Settings) -> None:
     gcc_folder = cuda_home.gcc_folder(prefix, platform)
     runtime = gcc_folder / FOLDER
     runtime.mkdir()
+    originals = gcc_folder if platform.is_cross_built else prefix / "lib"
     with tempfile.TemporaryDirectory(dir=runtime) as scratch:
         tools = _Tools(prefix, platform.triplet, Path(scratch), settings.host_env())
-        _copy_for_linking(runtime / _LIBGCC, host, tools)
-        exports = _copy_for_linking(runtime / _LIBSTDCXX, host, tools)
+        _copy_for_linking(originals / _LIBGCC, runtime, host, tools)
+        exports = _copy_for_linking(originals / _LIBSTDCXX, runtime, host, tools)
         members = _archive_members(gcc_folder / "libstdc++.a", exports, tools)
         tools.run("ar", "rcsD", runtime / ARCHIVE, *members)
-    _write_scripts(prefix, runtime)
+    _write_scripts(gcc_folder if platform.is_cross_built else prefix, runtime)
 
 
-def _copy_for_linking(copy: Path, host: policy.Policy, tools: _Tools) -> elf_symbols.Exports:
-    """Copy the prefix's library of this name, and have the copy withhold what the host may lack."""
-    tools.run("objcopy", "--strip-all", tools.prefix / "lib" / copy.name, copy)
+def _copy_for_linking(library: Path, folder: Path, host: policy.Policy, tools: _Tools) -> elf_symbols.Exports:
+    """Copy a library into `folder`, and have the copy withhold what the host may lack."""
+    copy = folder / library.name
+    tools.run("objcopy", "--strip-all", library, copy)
     return elf_symbols.withhold(copy, host.allows)
 
 
-def _write_scripts(prefix: Path, runtime: Path) -> None:
-    """Put the scripts in `runtime`, and wherever else in the prefix a link could find one of the two libraries."""
+def _write_scripts(searched: Path, runtime: Path) -> None:
+    """Put the scripts in `runtime`, and wherever else under `searched` a link could find one of the two libraries."""
     for name, script in _SCRIPTS.items():
-        for path in [runtime / name, *prefix.rglob(name)]:
+        for path in [runtime / name, *searched.rglob(name)]:
             folder = os.path.relpath(runtime, path.parent)
             text = script.format(folder=folder, libstdcxx=_LIBSTDCXX, archive=ARCHIVE, libgcc=_LIBGCC)
             path.unlink(missing_ok=True)  # a link to the real library, or a hard link into the package cache

@@ -7,7 +7,7 @@ from functools import partial
 from gpukiln.core import process
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
-from gpukiln.model import Matrix
+from gpukiln.model import Matrix, facts
 from gpukiln.sources.project import Project
 from gpukiln.toolchain import built_first, cell_needs, conda_pinning, pypi, sdist_resolution
 from gpukiln.toolchain.lock_file import Lock
@@ -76,9 +76,10 @@ def _pin_wheels(
     if request in old.wheels:
         pins = old.wheels[request]
         return pins, [built_first.declared(pin, old) for pin in pins if pin.is_sdist]
+    platform = facts.PLATFORMS[request.platform]
     if not request.deps:
-        return pypi.resolve(request.specs, request.python, settings, deps=False), []
-    pins, archives = sdist_resolution.resolve(request.specs, request.python, settings, reporter)
+        return pypi.resolve(request.specs, request.python, settings, deps=False, platform=platform), []
+    pins, archives = sdist_resolution.resolve(request.specs, request.python, settings, reporter, platform)
     for archive in archives:
         reporter.note(f"{archive.request} has no wheel for Python {request.python}, so it is built from its sdist")
     return pins, archives

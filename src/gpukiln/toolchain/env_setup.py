@@ -40,14 +40,17 @@ def finish_cuda(prefix: Path, platform: facts.Platform, settings: Settings) -> N
     launchers.write(prefix / cuda_home.CLASSIC / "bin/nvcc", launchers.launcher("nvcc"))
     _extend_specs(prefix, platform, settings)
     objcopy = prefix / "bin" / f"{platform.triplet}-objcopy"
-    for library in prefix.glob("lib/gcc/*/*/libstdc++.a"):  # its debug information would add 10 MB to each library
+    for library in prefix.glob(f"lib/gcc/{platform.triplet}/*/libstdc++.a"):  # its debug data would add 10 MB to each
         with files.replacing(library) as stripped:
             process.run([objcopy, "--strip-debug", "-D", library, stripped], env=settings.host_env())
     cxx_runtime.install(prefix, platform, settings)
 
 
-def finish_python(prefix: Path, settings: Settings, *, for_builds: bool) -> None:
-    """Compile its modules. A Python that runs builds also gets a `pip`, and the mounted wheels on its path."""
+def finish_python(prefix: Path, settings: Settings, *, for_builds: bool, native: Path | None = None) -> None:
+    """Compile its modules. A Python that runs builds also gets a `pip`, and the mounted wheels on its path.
+
+    `native` is the same Python for this machine, which does the compiling for one that is emulated.
+    """
     stdlib = next(prefix.glob("lib/python3.*/os.py")).parent
     site = stdlib / "site-packages"
     if for_builds:
@@ -56,7 +59,7 @@ def finish_python(prefix: Path, settings: Settings, *, for_builds: bool) -> None
         if not pip.exists():  # cibuildwheel insists on one
             launchers.write(pip, (GUEST / "shell/pip.sh").read_text(encoding="utf-8"))
     modules = _stdlib_modules(stdlib) + _modules_of_small_packages(site)
-    compile_modules(prefix, modules, settings)
+    compile_modules(native or prefix, modules, settings)
 
 
 def finish_wheels(site: Path, python_prefix: Path, settings: Settings) -> None:

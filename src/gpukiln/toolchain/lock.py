@@ -141,7 +141,7 @@ def _project(package: Package, lock: Lock) -> Project:
 
 
 def _static_cudas(matrix: Matrix) -> set[str]:
-    return {cell.cuda for cell in matrix.cells if cell.nccl == "static"}
+    return {cell.cuda_key for cell in matrix.cells if cell.nccl == "static"}
 
 
 def _packages(matrix: Matrix) -> dict[str, Package]:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from gpukiln.core import files
 from gpukiln.core.errors import UsageError
+from gpukiln.model import facts
 from gpukiln.model.manifest import from_json
 from gpukiln.toolchain.pins import CondaPin, NcclPin, SdistPin, WheelPin
 from gpukiln.toolchain.remote_pins import RemotePin, RemotePins
@@ -52,6 +53,7 @@ class _Gap:
     label: str
     specs: tuple[str, ...]
     reason: str
+    platform: str = facts.DEFAULT_PLATFORM
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _parse(document: Mapping[str, Any]) -> Lock:
 
 def _parse_gaps(tables: Iterable[Any]) -> dict[EnvRequest, str]:
     gaps = [from_json(_Gap, table) for table in tables]
-    return {EnvRequest(gap.specs, label=gap.label): gap.reason for gap in gaps}
+    return {EnvRequest(gap.specs, label=gap.label, platform=gap.platform): gap.reason for gap in gaps}
 
 
 def _parse_asked(tables: Iterable[Any]) -> dict[str, tuple[str, ...]]:
@@ -142,7 +144,7 @@ def write(path: Path, lock: Lock) -> None:
     for cuda in sorted(lock.static_nccl):
         tables.append(_table("static_nccl", lock.static_nccl[cuda]))
     for request in in_lock_order(lock.gaps):
-        tables.append(_table("gap", _Gap(request.label, request.specs, lock.gaps[request])))
+        tables.append(_table("gap", _Gap(request.label, request.specs, lock.gaps[request], request.platform)))
     for asker in sorted(lock.asked):
         tables.append(_table("asked", _Asked(asker, lock.asked[asker])))
     for name, pin in lock.remote.tables():

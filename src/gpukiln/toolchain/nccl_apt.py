@@ -9,7 +9,7 @@ from gpukiln.core import certificates, download, files, holds, process, retries
 from gpukiln.core.errors import UnavailableError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
-from gpukiln.model import NcclSource
+from gpukiln.model import NcclSource, facts
 
 _FILE_NAME = "nccl.deb"
 _APT_BUNDLE = "Acquire::https::CaInfo"
@@ -31,12 +31,13 @@ def fetch(source: NcclSource, sha256: str | None, settings: Settings, reporter: 
 
 def _download(source: NcclSource, expected: str | None, settings: Settings) -> tuple[str, Path]:
     mirror = _mirror(settings)
-    options = "arch=amd64"
+    arch = facts.PLATFORMS[source.platform].debian_arch
+    options = f"arch={arch}"
     if expected:
         options += " trusted=yes"  # the hash vouches for the file, so the suite's key is not needed
     with holds.scratch_folder(settings.home) as state:
         apt_get = _private_apt(state, f"deb [{options}] {mirror} {source.suite} {source.component}")
-        apt_get += _certificate_options(state, settings)
+        apt_get += [f"-oAPT::Architecture={arch}", *_certificate_options(state, settings)]
         _run([*apt_get, "update"], state, settings)
         _run([*apt_get, "download", "--", source.apt or ""], state, settings)
 

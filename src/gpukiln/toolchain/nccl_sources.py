@@ -1,4 +1,4 @@
-"""Getting libnccl_static.a from the first of the matrix's sources that can be had."""
+"""Getting libnccl_static.a from the first of the matrix's sources that can be had. `cuda` is a Cell.cuda_key."""
 
 import os
 from contextlib import suppress
@@ -10,13 +10,13 @@ from gpukiln.core import download, files
 from gpukiln.core.errors import CommandError, NetworkError, UnavailableError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
-from gpukiln.model import Matrix, NcclSource
+from gpukiln.model import Matrix, NcclSource, facts
 from gpukiln.toolchain import nccl_apt, remembered_hashes
 from gpukiln.toolchain.pins import NcclPin
 
 ARCHIVE = "libnccl_static.a"
 HEADER = "nccl.h"
-_SUBFOLDERS = ("", "lib/", "lib64/", "lib/*-linux-gnu/", "include/")
+_SUBFOLDERS = ("", "lib/", "lib64/", "lib/{arch}-linux-gnu/", "include/")
 _FIX = (
     "under static_nccl in the matrix, list a folder with an NCCL install, or the URL and sha256 of NVIDIA's archive "
     "(PyPI and conda-forge have no static NCCL); or exclude the static cells"
@@ -45,7 +45,7 @@ def folder_change(matrix: Matrix, cuda: str, locked: NcclPin | None, settings: S
         if not source.folder or (locked and not _is_pinned(source, locked, matrix)):
             continue
         with suppress(UnavailableError):
-            sha256 = folder_digest(source.folder, settings)
+            sha256 = folder_digest(source.folder, settings, source.platform)
             if not locked or sha256 != locked.sha256:
                 return _describe(source, matrix)
     return None
@@ -55,7 +55,7 @@ def acquire(matrix: Matrix, cuda: str, locked: NcclPin | None, settings: Setting
     """Try the locked source, then the others in order. A wrong hash is an error, not a reason to move on."""
     sources = _sources(matrix, cuda)
     if not sources:
-        raise UnavailableError(f"no static NCCL for CUDA {cuda}: the matrix lists no source", _FIX)
+        raise UnavailableError(f"no static NCCL for CUDA {cuda}: the matrix lists no source", _fix(cuda))
     pinned = [source for source in sources if _is_pinned(source, locked, matrix)]
     others = [source for source in sources if source not in pinned]
 
@@ -72,16 +72,23 @@ def acquire(matrix: Matrix, cuda: str, locked: NcclPin | None, settings: Setting
             lines.append(f"  {label}: {reason}")
         else:
             return NcclArchive(NcclPin(cuda=cuda, source=label, sha256=sha256), path)
-    raise UnavailableError("\n".join(lines), _FIX)
+    raise UnavailableError("\n".join(lines), _fix(cuda))
 
 
-def find_in(folder: Path, name: str) -> Path | None:
+def find_in(folder: Path, name: str, platform: str = facts.DEFAULT_PLATFORM) -> Path | None:
     """The file of this name in an NCCL install, if it has one."""
     for subfolder in _SUBFOLDERS:
-        for path in sorted(folder.glob(subfolder + name)):
-            if path.is_file():
-                return path
+        path = folder / subfolder.format(arch=facts.PLATFORMS[platform].arch) / name
+        if path.is_file():
+            return path
     return None
+
+
+def _fix(cuda: str) -> str:
+    for platform in facts.PLATFORMS.values():
+        if platform.suffix and cuda.endswith(platform.suffix):
+            return f"{_FIX}. A source for these cells must say  platform: {platform.name}"
+    return _FIX
 
 
 def _sources(matrix: Matrix, cuda: str) -> tuple[NcclSource, ...]:
@@ -117,7 +124,7 @@ def _file_name(url: str) -> str:
 def _get(source: NcclSource, sha256: str | None, settings: Settings, reporter: Reporter) -> tuple[str, Path]:
     """The sha256 of what a source holds, and its place on this machine."""
     if source.folder:
-        return folder_digest(source.folder, settings), source.folder
+        return folder_digest(source.folder, settings, source.platform), source.folder
     if source.url and sha256:
         url = source.url
         name = _file_name(url) or "nccl"
@@ -125,9 +132,9 @@ def _get(source: NcclSource, sha256: str | None, settings: Settings, reporter: R
     return nccl_apt.fetch(source, sha256, settings, reporter)
 
 
-def folder_digest(folder: Path, settings: Settings | None = None) -> str:
+def folder_digest(folder: Path, settings: Settings | None = None, platform: str = facts.DEFAULT_PLATFORM) -> str:
     """One digest of a folder's archive and header. With `settings`, an unchanged archive is not read again."""
-    archive = find_in(folder, ARCHIVE)
+    archive = find_in(folder, ARCHIVE, platform)
     if not archive:
         raise UnavailableError(f"it has no {ARCHIVE}")
     header = find_in(folder, HEADER)

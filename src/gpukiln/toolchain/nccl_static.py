@@ -1,6 +1,7 @@
 """An NCCL_HOME for static cells: the archive, made fit for glibc 2.28 and pruned to the cell's SMs."""
 
 import lzma
+import mmap
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from gpukiln.audit import policy
 from gpukiln.audit.fatbin import archive_targets
 from gpukiln.core import files, process
 from gpukiln.core.errors import KilnError
@@ -36,6 +38,8 @@ _LINKER_SCRIPT = f"GROUP(-l:{ARCHIVE} -lcudart_static -lstdc++ -lpthread -ldl -l
 _VERSION_PART = re.compile(r"#define NCCL_(?:MAJOR|MINOR|PATCH) +(\d+)")
 _COPY_BYTES = 1 << 20
 
+_ELF_MAGIC = b"\x7fELF\x02\x01"  # 64-bit and little-endian
+_ELF_MACHINE_AT = 18
 _AR_MAGIC = b"!<arch>\n"
 _AR_HEADER_BYTES = 60
 _AR_NAME = slice(0, 16)
@@ -51,8 +55,9 @@ def prepare(
     env = settings.host_env()
 
     def make(scratch: Path, _final: Path) -> None:
-        _extract(nccl, scratch)
+        _extract(nccl, scratch, cell.platform)
         archive = scratch / _ARCHIVE_PATH
+        _check_machine(archive, cell.target, nccl.pin.source)
         pruned = scratch / "pruned.a"
         kept = serving(archive_targets(archive), cell.targets, nccl.pin.source)
         process.run([nvprune / "bin/nvprune", *kept.gencode_flags(), archive, "-o", pruned], env=env)
@@ -62,6 +67,8 @@ def prepare(
         (scratch / "lib/libnccl.so").write_text(_LINKER_SCRIPT)
 
     content = [nccl.pin.sha256, cell.targets, nvprune.name]
+    if cell.target.is_cross_built:
+        content.append(cell.platform)
     return envs.ensure("nccl-static", content, make, settings, reporter)
 
 
@@ -97,12 +104,26 @@ def version(home: Path) -> str:
     return ".".join(_VERSION_PART.findall(header))
 
 
-def _extract(nccl: NcclArchive, home: Path) -> None:
+def _check_machine(archive: Path, platform: facts.Platform, source: str) -> None:
+    """Raise KilnError if the archive's first object is for another CPU."""
+    if not archive.stat().st_size:
+        return
+    with archive.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = content.find(_ELF_MAGIC)
+        machine = int.from_bytes(content[start + _ELF_MACHINE_AT : start + _ELF_MACHINE_AT + 2], "little")
+    if start >= 0 and machine != policy.MACHINES[platform.arch]:
+        raise KilnError(
+            f"the static NCCL ({source}) is not for {platform.name}",
+            "under static_nccl, give each source the platform that its archive is for",
+        )
+
+
+def _extract(nccl: NcclArchive, home: Path, platform: str) -> None:
     """Put the archive, the header and any licence into `home`."""
     (home / "lib").mkdir()
     (home / "include").mkdir()
     if nccl.path.is_dir():
-        _copy_from_folder(nccl.path, home)
+        _copy_from_folder(nccl.path, home, platform)
         if folder_digest(home) != nccl.pin.sha256:
             raise KilnError(f"the static NCCL ({nccl.pin.source}) changed during the build", "run the build again")
         return
@@ -116,9 +137,9 @@ def _extract(nccl: NcclArchive, home: Path) -> None:
             raise KilnError(f"the static NCCL ({nccl.pin.source}) lacks {ARCHIVE} or {HEADER}", fix)
 
 
-def _copy_from_folder(folder: Path, home: Path) -> None:
+def _copy_from_folder(folder: Path, home: Path, platform: str) -> None:
     for name, target in _TARGETS.items():
-        if path := find_in(folder, name):
+        if path := find_in(folder, name, platform):
             shutil.copyfile(path, home / target)
 
 

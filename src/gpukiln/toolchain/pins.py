@@ -62,8 +62,8 @@ class SdistPin:
 
 @dataclass(frozen=True)
 class NcclPin:
-    """The source that gave the static NCCL archive for one CUDA version."""
+    """The source that gave the static NCCL archive for one CUDA version and platform."""
 
-    cuda: str
+    cuda: str  # as in Cell.cuda_key
     source: str
     sha256: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gpukiln.core import files
 from gpukiln.core.progress import Reporter
@@ -13,7 +13,9 @@ from gpukiln.model import Cell, facts, squeeze
 from gpukiln.toolchain import (
     conda_gaps,
     conda_packages,
+    cross_toolkit,
     cuda_home,
+    emulation,
     env_setup,
     envs,
     launchers,
@@ -33,6 +35,7 @@ _PLACES: Mapping[Role, str] = {
     "base": container_paths.BASE,
     "conda-build": container_paths.CONDA_BUILD,
     "cuda": container_paths.TOOLCHAIN,
+    "emulator": container_paths.EMULATOR,
     "fetchers": FETCHERS,
     "nccl": container_paths.NCCL,
     "requires": container_paths.REQUIRES,
@@ -40,6 +43,7 @@ _PLACES: Mapping[Role, str] = {
     "tools": container_paths.TOOLS,
     "torch": container_paths.TORCH,
 }
+_IN_THE_TOOLKIT: tuple[Role, ...] = ("toolkit", "nvidia")  # wheels whose files are moved there
 _COMPILER_PLACES = (container_paths.BASE, container_paths.TOOLCHAIN, container_paths.CODE)
 
 
@@ -89,7 +93,7 @@ class Provisioner:
         mounts = {places[role]: folder for role, folder in folders.items() if role in places}
         if "cuda" in folders:
             mounts[container_paths.CUDA_HOME] = folders["cuda"] / cuda_home.CLASSIC
-            mounts[container_paths.CODE] = self._wrappers(folders["base"], folders["cuda"], cell)
+            mounts[container_paths.CODE] = self._wrappers(folders, cell.target)
         home = self.settings.home
         names = {place: folder.relative_to(home).as_posix() for place, folder in mounts.items()}
         compilers = [names.get(place) for place in _COMPILER_PLACES]
@@ -98,6 +102,7 @@ class Provisioner:
     def conda_env(self, want: EnvRequest, place: str | None, platform: facts.Platform) -> Path:
         """The folder of a conda environment. `place` is its path in the container; with none, it is for the host."""
         pins = self.lock.conda[want]
+        is_foreign = facts.PLATFORMS[want.platform].is_cross_built
 
         def make(scratch: Path, final: Path) -> None:
             conda_packages.install(pins, scratch, self.settings, self.reporter, target=Path(place or final))
@@ -107,8 +112,9 @@ class Provisioner:
                 env_setup.drop_file_lists(scratch)
             if place == container_paths.SYSTEM:
                 system_packages.save_run_exports(scratch)
+            if place == container_paths.SYSTEM or is_foreign:
                 env_setup.copy_licences(scratch, scratch / LICENCES)
-            if (scratch / "bin/python").exists():
+            if (scratch / "bin/python").exists() and not is_foreign:
                 env_setup.finish_python(scratch, self.settings, for_builds=place not in _PLACES.values())
 
         content = [_LAYOUT, pins, place or self.settings.home]
@@ -116,23 +122,32 @@ class Provisioner:
             content.append(system_packages.LAYOUT)
         if place == container_paths.TOOLS:
             content.append(tools.LAYOUT)
+            if platform.is_cross_built:
+                content.append(platform.name)
         return envs.ensure(want.label, content, make, self.settings, self.reporter)
 
-    def cuda_env(self, want: EnvRequest, nvidia: EnvRequest | None, base: Path, platform: facts.Platform) -> Path:
-        """The folder of the compilers and the toolkit, which takes in the libraries of the wheels `nvidia`."""
+    def cuda_env(self, wants: Mapping[Role, EnvRequest], base: Path, platform: facts.Platform) -> Path:
+        """The folder of the compilers and the toolkit, which takes in the libraries of NVIDIA's wheels."""
+        want = wants["cuda"]
         pins = self.lock.conda[want]
-        wheels = self.lock.wheels[nvidia] if nvidia else ()
+        wheels = tuple(pin for role in _IN_THE_TOOLKIT if role in wants for pin in self.lock.wheels[wants[role]])
 
         def make(scratch: Path, _final: Path) -> None:
             conda_packages.install(pins, scratch, self.settings, self.reporter, target=Path(container_paths.TOOLCHAIN))
+            if platform.is_cross_built:
+                cross_toolkit.retarget(scratch, platform, self.settings)
             if wheels:
                 site = scratch / nvidia_wheels.SITE
-                pypi.install(wheels, site, base / "bin/python", self.settings)
+                pypi.install(wheels, site, base / "bin/python", self.settings, platform=platform)
                 nvidia_wheels.move_into_toolkit(site, scratch / cuda_home.toolkit_folder(platform))
             env_setup.finish_cuda(scratch, platform, self.settings)
             env_setup.copy_licences(scratch, scratch / LICENCES)
+            if platform.is_cross_built:
+                cross_toolkit.note_cudart(scratch, wheels, scratch / LICENCES)
 
         content = [_LAYOUT, env_setup.CUDA_LAYOUT, pins, wheels]
+        if platform.is_cross_built:
+            content.append(cross_toolkit.LAYOUT)
         return envs.ensure(want.label, content, make, self.settings, self.reporter)
 
     def _install(
@@ -146,39 +161,65 @@ class Provisioner:
         folders: dict[Role, Path] = {}
         for role, want in wants.items():
             if role == "cuda":
-                folders[role] = self.cuda_env(want, wants.get("nvidia"), folders["base"], platform)
+                folders[role] = self.cuda_env(wants, folders["base"], platform)
+            elif role == "native-python":  # as a native cell has it, though no container mounts it
+                folders[role] = self.conda_env(want, places["python"], platform)
+            elif role == "python" and platform.is_cross_built:
+                folders[role] = self._emulated_python(want, places[role], folders["native-python"], platform)
             elif not want.python:
                 folders[role] = self.conda_env(want, places.get(role), platform)
+        python = folders.get("native-python") or folders.get("python", folders["base"])
         for role, want in wants.items():
             if role == "nccl":
                 folders[role] = self._wheels(want, folders["base"]) / "nvidia/nccl"
             elif role == "requires":
-                folders[role] = self._wheels(want, folders["python"], built)
-            elif want.python and role != "nvidia":
-                folders[role] = self._wheels(want, folders["python"])
+                folders[role] = self._wheels(want, python, built)
+            elif want.python and role not in _IN_THE_TOOLKIT:
+                folders[role] = self._wheels(want, python)
         return folders
+
+    def _emulated_python(self, want: EnvRequest, place: str, native: Path, platform: facts.Platform) -> Path:
+        pins = self.lock.conda[want]
+        emulator = emulation.in_container(platform)
+
+        def make(scratch: Path, _final: Path) -> None:
+            conda_packages.install(pins, scratch, self.settings, self.reporter, target=Path(place))
+            env_setup.finish_python(scratch, self.settings, for_builds=True, native=native)
+            emulation.take_over_python(scratch, PurePosixPath(place), emulator)
+
+        content = [_LAYOUT, emulation.LAYOUT, pins, place, emulator.command]
+        return envs.ensure(want.label, content, make, self.settings, self.reporter)
 
     def _wheels(self, want: EnvRequest, python: Path, built: Sequence[Path] = ()) -> Path:
         """A folder of unpacked wheels, for the interpreter in the environment `python`."""
         pins = self.lock.wheels[want]
 
         def make(scratch: Path, _final: Path) -> None:
-            pypi.install(pins, scratch, python / "bin/python", self.settings, built)
+            pypi.install(pins, scratch, python / "bin/python", self.settings, built, facts.PLATFORMS[want.platform])
             env_setup.finish_wheels(scratch, python, self.settings)
 
         content = [_LAYOUT, pins, want.python, *map(files.sha256_file, built)]
         return envs.ensure(want.label, content, make, self.settings, self.reporter)
 
-    def _wrappers(self, base: Path, cuda: Path, cell: Cell) -> Path:
-        """A folder with the programs that stand for the compilers, which run on the Python in `base`."""
+    def _wrappers(self, folders: Mapping[Role, Path], platform: facts.Platform) -> Path:
+        """A folder with the programs that stand for the compilers, which run on the base environment's Python."""
+        base, cuda = folders["base"], folders["cuda"]
         texts = launchers.contents()
-        gcc = cuda / "bin" / f"{facts.PLATFORMS[cell.platform].triplet}-gcc"
+        gcc = cuda / "bin" / f"{facts.BUILD_PLATFORM.triplet}-gcc"
 
         def make(scratch: Path, _final: Path) -> None:
             for name, text in texts.items():
                 launchers.write(scratch / name, text)
             launchers.compile_tracer(scratch, gcc, self.settings)
             env_setup.compile_modules(base, scratch.glob("guest/**/*.py"), self.settings)
+            if platform.is_cross_built:
+                qemu, runtime = folders["emulator"], folders["runtime"]
+                emulation.add_to_wrappers(
+                    scratch, platform, compilers=cuda, qemu=qemu, runtime=runtime, settings=self.settings
+                )
 
         content = [_LAYOUT, base.name, cuda.name, texts]
+        if platform.is_cross_built:
+            content += [emulation.LAYOUT, emulation.PRELOAD_SOURCE.read_text("utf-8")]
+            content += [emulation.in_container(platform).command, folders["emulator"].name, folders["runtime"].name]
         return envs.ensure("wrappers", content, make, self.settings, self.reporter)

@@ -17,60 +17,76 @@ from gpukiln.model import facts
 from gpukiln.toolchain import uv_runner
 from gpukiln.toolchain.pins import WheelPin
 
-_PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
-_UV_PLATFORM = f"{_PLATFORM.arch}-manylinux_{_PLATFORM.glibc.replace('.', '_')}"
-_WHEELS_FOR_THE_IMAGE = ("--only-binary", ":all:", "--python-platform", _UV_PLATFORM)
 _OLDEST_GLIBC_MINOR = 5  # manylinux_2_5
 _LEGACY_MANYLINUX = ("manylinux2014", "manylinux2010", "manylinux1")
 
 
 def resolve(
-    requirements: Sequence[str], python: str, settings: Settings, *, deps: bool = True, stand_ins: Path | None = None
+    requirements: Sequence[str],
+    python: str,
+    settings: Settings,
+    *,
+    deps: bool = True,
+    stand_ins: Path | None = None,
+    platform: facts.Platform = facts.BUILD_PLATFORM,
 ) -> tuple[WheelPin, ...]:
     """The wheels that satisfy `requirements` in the build image, for this Python. `stand_ins` has more of them."""
-    arguments = ["pip", "compile", "-", "--format", "pylock.toml", *_WHEELS_FOR_THE_IMAGE]
+    arguments = ["pip", "compile", "-", "--format", "pylock.toml", *_only_wheels_for(platform)]
     arguments += ["--python", sys.executable, "--python-version", python.removesuffix("t")]
     if not deps:
         arguments.append("--no-deps")
     task = f"resolve {', '.join(requirements)} for Python {python}"
+    if platform.is_cross_built:
+        task += f" on {platform.name}"
     lines = list(requirements)
     if stand_ins:  # as an option, it would replace the user's own
         lines.append(f"--find-links {stand_ins.as_uri()}")
     pylock = tomllib.loads(uv_runner.run(arguments, lines, task, settings))
 
-    tag_ranks = {tag: rank for rank, tag in enumerate(_supported_tags(python))}
+    tag_ranks = {tag: rank for rank, tag in enumerate(_supported_tags(python, platform))}
     pins = [_best_wheel(package, tag_ranks, python, stand_ins) for package in pylock.get("packages", ())]
     return tuple(sorted(pins))
 
 
-def install(pins: Sequence[WheelPin], site: Path, python: Path, settings: Settings, built: Sequence[Path] = ()) -> None:
+def install(
+    pins: Sequence[WheelPin],
+    site: Path,
+    python: Path,
+    settings: Settings,
+    built: Sequence[Path] = (),
+    platform: facts.Platform = facts.BUILD_PLATFORM,
+) -> None:
     """Unpack exactly these wheels into the folder `site`. `built` has the wheels of the sdists among the pins."""
     requirements = [f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}" for pin in pins if not pin.is_sdist]
     requirements += [f"{wheel.as_uri()} --hash=sha256:{files.sha256_file(wheel)}" for wheel in built]
-    arguments = ["pip", "install", "-r", "-", "--no-deps", "--require-hashes", *_WHEELS_FOR_THE_IMAGE]
+    arguments = ["pip", "install", "-r", "-", "--no-deps", "--require-hashes", *_only_wheels_for(platform)]
     arguments += ["--target", str(site), "--python", str(python)]
     names = ", ".join(pin.name for pin in pins)
     uv_runner.run(arguments, requirements, f"install {names}", settings)
 
 
-def _supported_tags(python: str) -> list[tags.Tag]:
+def _only_wheels_for(platform: facts.Platform) -> list[str]:
+    return ["--only-binary", ":all:", f"--python-platform={platform.arch}-manylinux_{platform.glibc.replace('.', '_')}"]
+
+
+def _supported_tags(python: str, platform: facts.Platform) -> list[tags.Tag]:
     """The wheel tags that this Python takes in the build image, the best first."""
     version = facts.version_key(python.removesuffix("t"))
     abi = "cp" + python.replace(".", "")
     interpreter = abi.removesuffix("t")
-    platforms = _platform_tags()
+    platforms = _platform_tags(platform)
     return [
         *tags.cpython_tags(version, [abi], platforms),
         *tags.compatible_tags(version, interpreter, platforms),
     ]
 
 
-def _platform_tags() -> list[str]:
-    newest_minor = facts.version_key(_PLATFORM.glibc)[1]
+def _platform_tags(platform: facts.Platform) -> list[str]:
+    newest_minor = facts.version_key(platform.glibc)[1]
     minors = reversed(range(_OLDEST_GLIBC_MINOR, newest_minor + 1))
     names = [f"manylinux_2_{minor}" for minor in minors]
     names += _LEGACY_MANYLINUX
-    return [f"{name}_{_PLATFORM.arch}" for name in names]
+    return [f"{name}_{platform.arch}" for name in names]
 
 
 def _best_wheel(

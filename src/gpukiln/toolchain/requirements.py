@@ -1,14 +1,14 @@
 """What a build needs from conda-forge and PyPI, as a pure function of the cell and its project."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from packaging.requirements import Requirement
 
 from gpukiln.model import Cell, Format, facts, torch_builds
 from gpukiln.sources.project import Project, members_among, name_of
-from gpukiln.toolchain import cuda_home, envs, nvidia_wheels, system_packages
+from gpukiln.toolchain import cross_toolkit, cuda_home, emulation, envs, nvidia_wheels, system_packages, tools
 
 Role = Literal[
     "base",
@@ -23,9 +23,16 @@ Role = Literal[
     "tools",
     "fetchers",
     "conda-build",
+    # Only in a cross-build:
+    "toolkit",
+    "emulator",
+    "runtime",
+    "native-python",
 ]
 
 HELPER_PYTHON = "3.12"
+# The others hold programs for the build machine.
+_FOR_THE_TARGET: set[Role] = {"python", "requires", "torch", "nvidia", "nccl", "system", "toolkit", "runtime"}
 _TORCH_HEADERS = {"cublas", "cusolver", "cusparse"}  # ATen includes these, whatever the extension itself uses
 _SHELL_TOOLS = ("bash", "coreutils", "diffutils", "findutils", "gawk", "git", "grep", "gzip", "sed", "tar", "which")
 # No build runs sccache. It stays because a lock's specs must not change, and the benchmark's tuned peer uses it.
@@ -41,6 +48,7 @@ class EnvRequest:
     python: str | None = None
     deps: bool = True
     label: str = field(default="", compare=False)
+    platform: str = facts.DEFAULT_PLATFORM  # that its binaries are for
 
 
 PODMAN = EnvRequest(("podman", "runc"), label="podman")
@@ -49,7 +57,7 @@ _CONDA_BUILD = EnvRequest(("conda-build >=25.1", f"python {HELPER_PYTHON}.*"), l
 
 
 def in_lock_order(requests: Iterable[EnvRequest]) -> list[EnvRequest]:
-    return sorted(requests, key=lambda request: (request.label, request.specs))
+    return sorted(requests, key=lambda request: (request.label, request.specs, request.platform))
 
 
 def purposes(cell: Cell) -> tuple[Format, ...]:
@@ -71,19 +79,29 @@ def env_requests(
     cell: Cell, project: Project, members: Mapping[str, Project], purpose: Format
 ) -> dict[Role, EnvRequest]:
     """The environments in which `cell` is built into this format, by the role that each plays."""
-    platform = facts.PLATFORMS[cell.platform]
-    requests: dict[Role, EnvRequest] = {"base": _base(platform)}
+    requests = _requests(cell, project, members, purpose)
+    if cell.target.is_cross_built:
+        for role in _FOR_THE_TARGET & requests.keys():
+            label = requests[role].label + cell.target.suffix
+            requests[role] = replace(requests[role], label=label, platform=cell.platform)
+    return requests
+
+
+def _requests(cell: Cell, project: Project, members: Mapping[str, Project], purpose: Format) -> dict[Role, EnvRequest]:
+    requests: dict[Role, EnvRequest] = {"base": _base(facts.BUILD_PLATFORM)}
     if cell.package.system_libraries:
         requests["system"] = EnvRequest(system_packages.specs(cell), label="system")
     if purpose == "conda":
         requests["conda-build"] = _CONDA_BUILD
         if not compiles_for_conda(cell):
             return requests
-    requests["cuda"] = _cuda(cell, platform)
+    requests["cuda"] = _cuda(cell)
+    if cell.target.is_cross_built:
+        requests |= _for_cross_building(cell)
     if wheels := nvidia_wheels.requirements(cell.package.libraries, cell.cuda):
         requests["nvidia"] = EnvRequest(wheels, python=HELPER_PYTHON, deps=False, label=f"nvidia-cu{cell.cuda_major}")
     if cell.package.tools:
-        requests["tools"] = EnvRequest(tuple(sorted(cell.package.tools)), label="tools")
+        requests["tools"] = EnvRequest(tools.specs(cell.package.tools, cell.target), label="tools")
     if cell.package.downloads:
         requests["fetchers"] = _FETCHERS
     if cell.nccl == "shared":
@@ -103,12 +121,31 @@ def _base(platform: facts.Platform) -> EnvRequest:
     return EnvRequest(specs, label="base")
 
 
-def _cuda(cell: Cell, platform: facts.Platform) -> EnvRequest:
+def _libraries(cell: Cell) -> set[str]:
     libraries = set(cell.package.libraries)
     if cell.torch:
         libraries |= _TORCH_HEADERS
-    specs = cuda_home.toolchain_specs(cell.cuda, cell.release.gcc, libraries, platform)
-    return EnvRequest((*specs, *_OPTIONAL_CUDA_PARTS), label=f"cuda-{cell.cuda}")
+    return libraries
+
+
+def _cuda(cell: Cell) -> EnvRequest:
+    libraries = _libraries(cell)
+    if cell.target.is_cross_built:
+        libraries = {name for name in libraries if not facts.runtime_libraries([name], cell.cuda_major)}
+    specs = cuda_home.toolchain_specs(cell.cuda, cell.release.gcc, libraries, cell.target)
+    return EnvRequest((*specs, *_OPTIONAL_CUDA_PARTS), label=f"cuda-{cell.cuda_key}")
+
+
+def _for_cross_building(cell: Cell) -> dict[Role, EnvRequest]:
+    """The target's CUDA libraries, what runs its programs, and a native twin of its Python to install wheels with."""
+    python = cell.pythons[0]
+    toolkit = cross_toolkit.requirements(_libraries(cell), cell.cuda)
+    return {
+        "toolkit": EnvRequest(toolkit, python=HELPER_PYTHON, label=f"toolkit-{cell.cuda}"),
+        "emulator": EnvRequest(emulation.specs(cell.target), label=f"emulator{cell.target.suffix}"),
+        "runtime": EnvRequest(emulation.RUNTIME_SPECS, label="runtime"),
+        "native-python": EnvRequest(tuple(envs.python_specs(python)), label=f"python-{python}"),
+    }
 
 
 def _shared_nccl(cell: Cell, project: Project) -> EnvRequest:
@@ -140,7 +177,7 @@ def _python_wants(
     if cell.torch and cell.own_index_cuda and purpose == "wheel":
         build = torch_builds.Build(cell.torch, cell.torch_builds(cell.torch).patch, cell.own_index_cuda, on_pypi=False)
         wheel_specs |= {f"torch=={build.version}", "numpy"}
-    elif cell.torch and _uses_conda_torch(cell, cell.torch, purpose):
+    elif cell.torch and (purpose == "conda" or not cell.has_torch_on_pypi):
         conda_specs += [f"pytorch {cell.torch}.* cuda*", f"cuda-version {cell.cuda}.*"]
     elif cell.torch:
         wheel_specs |= {f"torch=={cell.torch}.*", "numpy"}
@@ -163,11 +200,6 @@ def _build_requirements(declared: Sequence[str], project: Project, members: Mapp
     supplied.add("torch")
     from_pypi = {line for line in lines if name_of(line) not in supplied}
     return from_pypi | {"build"}
-
-
-def _uses_conda_torch(cell: Cell, torch: str, purpose: Format) -> bool:
-    pypi_cuda_major = facts.major_of(cell.torch_builds(torch).pypi)
-    return purpose == "conda" or pypi_cuda_major != cell.cuda_major
 
 
 def _oldest_torch(requirements: list[Requirement]) -> str:

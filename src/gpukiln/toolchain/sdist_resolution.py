@@ -8,9 +8,10 @@ downloaded, the stand-in gets what PKG-INFO says, and uv resolves again.
 import importlib.metadata
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,7 +20,7 @@ from packaging.version import Version
 from gpukiln.core.errors import UsageError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
-from gpukiln.model import DEFAULT_EPOCH, Package, Sdist
+from gpukiln.model import DEFAULT_EPOCH, Package, Sdist, facts
 from gpukiln.sources import archive
 from gpukiln.toolchain import pypi, sdists, simple_index
 from gpukiln.toolchain.pins import SdistPin, WheelPin
@@ -27,6 +28,8 @@ from gpukiln.toolchain.uv_runner import NoWheelError
 
 _WHEEL_FILE = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _METADATA_FIELDS = ("Requires-Python", "Provides-Extra")
+
+_Resolver = Callable[..., tuple[WheelPin, ...]]  # pypi.resolve, for one Python and platform
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,16 @@ def package_of(name: str, version: object) -> Package:
 
 
 def resolve(
-    requirements: Sequence[str], python: str, settings: Settings, reporter: Reporter
+    requirements: Sequence[str],
+    python: str,
+    settings: Settings,
+    reporter: Reporter,
+    platform: facts.Platform = facts.BUILD_PLATFORM,
 ) -> tuple[tuple[WheelPin, ...], list[SdistPin]]:
     """The files that satisfy `requirements`, and the sdists among them. Only a project with no wheel gives an sdist."""
     stand_ins: dict[str, _StandIn] = {}  # by file name
-    pins = _settle(stand_ins, requirements, python, settings, reporter)
+    resolve_wheels = partial(pypi.resolve, python=python, settings=settings, platform=platform)
+    pins = _settle(stand_ins, requirements, resolve_wheels, settings, reporter)
     chosen = [stand_ins[pin.file] for pin in pins if pin.file in stand_ins]
     archives = [stand_in.sdist for stand_in in chosen if stand_in.sdist]
     locked = [pin for pin in pins if pin.file not in stand_ins]
@@ -64,12 +72,16 @@ def resolve(
 
 
 def _settle(
-    stand_ins: dict[str, _StandIn], requirements: Sequence[str], python: str, settings: Settings, reporter: Reporter
+    stand_ins: dict[str, _StandIn],
+    requirements: Sequence[str],
+    resolve_wheels: _Resolver,
+    settings: Settings,
+    reporter: Reporter,
 ) -> tuple[WheelPin, ...]:
     """Add and fill in stand-ins until uv finds a solution that has only those which are filled in."""
     while True:
         try:
-            pins = _resolve_with(stand_ins, requirements, python, settings)
+            pins = _resolve_with(stand_ins, requirements, resolve_wheels)
         except NoWheelError as error:
             more = _stand_ins_for(error.projects, settings)
             if more.keys() <= stand_ins.keys():
@@ -84,18 +96,18 @@ def _settle(
         for stand_in in empty:
             # If it requires another that has no wheel, uv would not say so, but go back to an older release.
             with suppress(UsageError):
-                _settle(stand_ins, [f"{stand_in.name}=={stand_in.version}"], python, settings, reporter)
+                _settle(stand_ins, [f"{stand_in.name}=={stand_in.version}"], resolve_wheels, settings, reporter)
 
 
 def _resolve_with(
-    stand_ins: Mapping[str, _StandIn], requirements: Sequence[str], python: str, settings: Settings
+    stand_ins: Mapping[str, _StandIn], requirements: Sequence[str], resolve_wheels: _Resolver
 ) -> tuple[WheelPin, ...]:
     if not stand_ins:
-        return pypi.resolve(requirements, python, settings)
+        return resolve_wheels(requirements)
     with tempfile.TemporaryDirectory(prefix="gpukiln-") as folder:  # new each time, as uv remembers a path's metadata
         for stand_in in stand_ins.values():
             _write(stand_in, Path(folder))
-        return pypi.resolve(requirements, python, settings, stand_ins=Path(folder))
+        return resolve_wheels(requirements, stand_ins=Path(folder))
 
 
 def _stand_ins_for(projects: Sequence[str], settings: Settings) -> dict[str, _StandIn]:

@@ -1,6 +1,7 @@
 """A package's `tools`: conda-forge programs for the build's PATH, without the Python and compilers that they bring."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from gpukiln.guest import container_paths
@@ -20,6 +21,14 @@ _LOCKED_ELSEWHERE = re.compile(
     re.VERBOSE,
 )
 _FORTRAN = re.compile(r"(.*-linux-gnu-)?(gfortran|f95)")
+_GFORTRAN_SPEC = re.compile(r"^gfortran(?![\w.-])")
+
+
+def specs(wanted: Iterable[str], platform: facts.Platform) -> tuple[str, ...]:
+    """They all run on the build machine. In a cross-build, gfortran stands for the one that compiles for the target."""
+    if platform.is_cross_built:
+        wanted = [_GFORTRAN_SPEC.sub(f"gfortran_impl_{platform.conda_subdir}", spec) for spec in wanted]
+    return tuple(sorted(wanted))
 
 
 def link_programs(prefix: Path, platform: facts.Platform) -> None:
@@ -31,6 +40,9 @@ def link_programs(prefix: Path, platform: facts.Platform) -> None:
             launchers.write(folder / program.name, _fortran_launcher(program.name, platform))
         elif not _LOCKED_ELSEWHERE.fullmatch(program.name):
             (folder / program.name).symlink_to(f"../bin/{program.name}")
+    cross_fortran = folder / f"{platform.triplet}-gfortran"
+    if platform.is_cross_built and cross_fortran.exists():
+        launchers.write(folder / "gfortran", _fortran_launcher(cross_fortran.name, platform))
 
 
 def _fortran_launcher(name: str, platform: facts.Platform) -> str:

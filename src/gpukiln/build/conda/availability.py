@@ -25,6 +25,10 @@ def check(job: Job, wheel: Metadata, planner: Planner, reporter: Reporter) -> No
     bounds = core_metadata.runtime_bounds(wheel)
     apart = [library for library in bounds if not library.in_toolkit and library.name != "nccl"]
     try:
+        if job.cell.target.is_cross_built and conda_gaps.lacks_cuda(job.cell, planner.settings):
+            lack = f"the conda channel has no CUDA for {job.cell.target.conda_subdir}"
+            reporter.warn(f"the dependencies of {job.cell.id} are not checked: {lack}")
+            return
         if apart:
             specs = [nvidia_spec(library, bounds[library]) for library in apart]
             conda_gaps.check_libraries(job.cell, specs, planner.settings)

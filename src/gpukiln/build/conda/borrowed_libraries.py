@@ -56,15 +56,15 @@ def _environment(specs: Sequence[str], cell: Cell, settings: Settings, reporter:
     problem = [*specs, *envs.python_specs(cell.pythons[0]), f"cuda-version {cell.cuda_major}.*"]
 
     def make(scratch: Path, final: Path) -> None:
-        (outcome,) = conda_packages.try_each([problem], settings, cuda=conda_gaps.NEWEST_CUDA)
+        (outcome,) = conda_packages.try_each([problem], settings, cuda=conda_gaps.NEWEST_CUDA, platform=cell.target)
         if isinstance(outcome, conda_packages.Conflict):
             raise UnavailableError(
-                f"it links a dependency's library, and {conda_gaps.reason(outcome)}",
+                f"it links a dependency's library, and {conda_gaps.reason(outcome, cell.target)}",
                 f"ask for a release that conda-forge has in build_requires, or {_wheel_only(cell)}",
             )
         conda_packages.install(outcome, scratch, settings, reporter, target=final)
 
-    return envs.ensure("dependencies", [problem, settings.home], make, settings, reporter)
+    return envs.ensure(f"dependencies{cell.target.suffix}", [problem, settings.home], make, settings, reporter)
 
 
 def _check_library(library: Borrowed, prefix: Path, specs: Sequence[str], cell: Cell) -> None:

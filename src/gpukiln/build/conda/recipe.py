@@ -54,6 +54,8 @@ def render(job: Job, wheel: Metadata, min_driver: str | None, planner: Planner, 
     recipe_files["meta.yaml"] = _meta_yaml(planner.recipes, fields)
     recipe_files["METADATA"] = metadata.text
     recipe_files["cell.sh"] = _cell_variables(job, planner.matrix.source_date_epoch)
+    if cell.target.is_cross_built:
+        recipe_files["conda_build_config.yaml"] = f"target_platform:\n  - {cell.target.conda_subdir}\n"
     if compiles_for_conda(cell):
         recipe_files.update(preparation.scripts(job))
     return recipe_files

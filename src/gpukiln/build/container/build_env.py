@@ -6,7 +6,7 @@ from gpukiln.build import shell_scripts
 from gpukiln.core import files
 from gpukiln.guest import container_paths, gpu_stand_in
 from gpukiln.model import Cell, facts
-from gpukiln.toolchain import cuda_home, tools
+from gpukiln.toolchain import cuda_home, emulation, tools
 from gpukiln.toolchain.provision import python_prefix
 
 SETUPTOOLS_CONFIG = "setuptools.cfg"
@@ -50,6 +50,8 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
     env.update(_compiler_variables())
     env.update(_build_system_variables(cell, compilers))
     env.update(_search_paths(cell))
+    if cell.target.is_cross_built:
+        env["LD_PRELOAD"] = emulation.PRELOAD
     if cell.package.force_sm:
         env.update(_stand_in_variables(cell))
     if cell.nccl != "none":

@@ -117,11 +117,10 @@ class ContainerMaker:
         return dataclasses.replace(toolchain, mounts={**toolchain.mounts, places.HOME: proxy, **downloads})
 
     def _find_engine(self, job: Job, base: Path) -> engine.Engine:
-        platform = facts.PLATFORMS[job.cell.platform]
-        requests = job.env_requests["wheel"]
+        platform = facts.BUILD_PLATFORM
 
         def compilers() -> Path:
-            return self._provisioner.cuda_env(requests["cuda"], requests.get("nvidia"), base, platform)
+            return self._provisioner.cuda_env(job.env_requests["wheel"], base, job.cell.target)
 
         with self._finding_engine:
             if not self._engine:

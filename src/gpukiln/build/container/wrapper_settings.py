@@ -13,6 +13,7 @@ from gpukiln.build.container.cell_container import CellContainer
 from gpukiln.core import files
 from gpukiln.guest import container_paths
 from gpukiln.model import Cell
+from gpukiln.toolchain import emulation
 
 _HIDDEN_ARCHIVES = "libstdc++.a:libnccl_static.a:libcudart_static.a"
 
@@ -38,19 +39,23 @@ def _gcc_specs(cell: Cell) -> str:
     folders = [f"{prefix}/lib" for prefix in build_env.library_prefixes(cell)]
     folders += [f"{container_paths.CUDA_HOME}/lib64", f"{container_paths.CUDA_HOME}/lib64/stubs"]
     search = " ".join(f"-L{folder} -rpath-link={folder}" for folder in folders)
+    native_flags = ["march", "mtune"]
+    if cell.target.is_cross_built:
+        search += f" -rpath-link={emulation.ROOT}/lib64"  # for what a linked library needs in turn
+        native_flags.append("mcpu")
     specs = {
-        "self_spec": f"+ {_native_rule('march', cell)} {_native_rule('mtune', cell)}",
+        "self_spec": " ".join(["+", *(_native_rule(flag, cell) for flag in native_flags)]),
         "link_libgcc": f"{search} --exclude-libs={_HIDDEN_ARCHIVES} %D",  # after the command's own -L, before GCC's
     }
     return "".join(f"*{name}:\n{text}\n\n" for name, text in specs.items())
 
 
 def _native_rule(flag: str, cell: Cell) -> str:
-    """What GCC does with -march=native or -mtune=native, which ask for the CPU of whichever machine builds."""
+    """What GCC does with -march=native and its like, which ask for the CPU of whichever machine builds."""
     if not cell.package.cpu:
         action = f"%e-{flag}=native would tie the binary to the CPU of the machine that builds it"
-    elif flag == "march":
-        action = f"%<march=native -march={cell.package.cpu}"
+    elif flag != "mtune":
+        action = f"%<{flag}=native -march={cell.package.cpu}"
     else:
         action = f"%<{flag}=native"
     return f"%{{{flag}=native:{action}}}"

@@ -6,6 +6,7 @@ from gpukiln.build.diagnosis import lost_files, missing, undeclared
 from gpukiln.build.diagnosis.failed_build import FailedBuild
 from gpukiln.build.diagnosis.missing import Missing
 from gpukiln.model import facts
+from gpukiln.toolchain import emulation
 
 _NO_MEMORY = re.compile(
     r"\bKilled\b|signal 9\b|SIGKILL|code=137|virtual memory exhausted|out of memory|\bMemoryError", re.IGNORECASE
@@ -24,7 +25,7 @@ _NEEDS_NEWER_SM = re.compile(r"requires \.target sm_(\d+) or higher")
 
 
 def find(build: FailedBuild) -> str | None:
-    about_the_machine = (_no_memory, _no_network, _no_gpu)
+    about_the_machine = (_no_memory, _no_network, _no_gpu, _foreign_program)
     about_the_project = (_something_missing, _unknown_sm, _old_sm, _variable, _native_cpu, _past_2_gib)
     for rule in (*about_the_machine, *about_the_project):
         if text := rule(build):
@@ -135,7 +136,17 @@ def _variable(build: FailedBuild) -> str | None:
 def _native_cpu(build: FailedBuild) -> str | None:
     if "=native would tie the binary" not in build.error.text:  # GCC says so, by its specs
         return None
-    return f"switch that off; or, if all your users have such a CPU, {build.under} set cpu: x86-64-v3"
+    level = build.cell.target.cpu_levels[2]
+    return f"switch that off; or, if all your users have such a CPU, {build.under} set cpu: {level}"
+
+
+def _foreign_program(build: FailedBuild) -> str | None:
+    if not build.cell.target.is_cross_built or "Exec format error" not in build.error.text:
+        return None
+    return (
+        f"the build starts a program for {build.cell.target.arch}, which works only from a dynamically linked process "
+        f"that still has LD_PRELOAD: pass that variable on, or put `{emulation.PROGRAM}` in front of the command"
+    )
 
 
 def _past_2_gib(build: FailedBuild) -> str | None:

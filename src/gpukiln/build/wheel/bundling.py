@@ -5,11 +5,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpukiln.build.wheel import outside_libraries, wheel_file
+from gpukiln.build.wheel import outside_libraries, rpaths, wheel_file
 from gpukiln.build.wheel.rpaths import Links
 from gpukiln.core import files, process
 from gpukiln.model import Cell, facts
 from gpukiln.toolchain.provision import Toolchain
+from gpukiln.toolchain.requirements import Role
 
 _NAME_OF_COPY = re.compile(r"(?P<stem>[^.]+)-(?P<hash>[0-9a-f]{8})(?P<ending>\..*)")
 
@@ -64,11 +65,13 @@ def originals(tree: Path, folders: Sequence[Path]) -> dict[Path, Path]:
 
 def library_folders(toolchain: Toolchain) -> list[Path]:
     """The folders from which a library can be bundled."""
-    folders = []
-    for role in ("system", "cuda"):
-        if role in toolchain.folders:
-            folders.append(toolchain.folders[role] / "lib")
-    return folders
+    return [prefix / "lib" for prefix in environments(toolchain)]
+
+
+def environments(toolchain: Toolchain) -> list[Path]:
+    """The environments of those folders. The one with a cross compiler has only the build machine's libraries."""
+    with_gccs_libraries: Role = "runtime" if "runtime" in toolchain.folders else "cuda"
+    return [toolchain.folders[role] for role in ("system", with_gccs_libraries) if role in toolchain.folders]
 
 
 def _is_in_any(folders: list[Path], soname: str) -> bool:
@@ -87,7 +90,11 @@ def _excluded(links: Links, bundled: frozenset[str]) -> set[str]:
 
 def _auditwheel_command(cell: Cell, wheel: Path, output: Path, excluded: set[str]) -> list[str]:
     command = [sys.executable, "-P", "-m", "auditwheel", "repair"]
-    command += ["--plat", facts.PLATFORMS[cell.platform].wheel_tag, "--only-plat"]
+    if cell.target.is_cross_built:  # it can be given only this machine's tags. The wheel gets its own afterwards
+        command += ["--plat", "auto", "--only-plat"]
+        excluded = excluded | rpaths.on_every_host(cell)
+    else:
+        command += ["--plat", cell.target.wheel_tag, "--only-plat"]
     command.append("--zip-compression-level=0")
     command += [f"--exclude={soname}" for soname in sorted(excluded)]
     command += ["-w", str(output), str(wheel)]

@@ -1,24 +1,26 @@
 """What went into a wheel besides the project's own code: the toolchain, and what is linked statically or bundled."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gpukiln.audit.span import Span
-from gpukiln.build.wheel import rpaths
+from gpukiln.build.wheel import bundling, rpaths
+from gpukiln.model import facts
 from gpukiln.model.manifest import Component
-from gpukiln.toolchain import conda_packages, conda_records, cxx_runtime, nccl_static
+from gpukiln.toolchain import conda_packages, conda_records, cross_toolkit, cxx_runtime, nccl_static
 from gpukiln.toolchain.pins import NcclPin
 from gpukiln.toolchain.provision import LICENCES, Toolchain
 
 _COMPILERS = ("cuda-nvcc-tools", "gcc_impl", "binutils_impl", "sysroot")
 _LIBSTDCXX = "libstdcxx-devel"
+_CUDART = "cuda-cudart-static_"
 # Bytes that only the code of a static archive leaves in a binary, and the conda package that the archive is from.
 _STATIC_SIGNS = {
     cxx_runtime.SIGN: _LIBSTDCXX,
     b"terminate called without an active exception": _LIBSTDCXX,  # the whole of it, by -static-libstdc++
-    b"cudaErrorInsufficientDriver\0": "cuda-cudart-static_",
+    b"cudaErrorInsufficientDriver\0": _CUDART,
 }
 _LONGEST_SIGN = max(map(len, _STATIC_SIGNS))
 
@@ -33,8 +35,10 @@ def survey(tree: Path, toolchain: Toolchain, static_nccl: NcclPin | None, bundle
     """List the components of an unpacked wheel, and find their licences. `bundled` names the files copied into it."""
     cuda = toolchain.folders["cuda"]
     static_packages = _linked_statically(tree)
-    compilers = [_component(record, "toolchain") for record in conda_records.read(cuda, _COMPILERS)]
-    shipped = [_component(record, "static") for record in conda_records.read(cuda, static_packages)]
+    compilers = [_component(record, "toolchain") for record in _for_the_target(cuda, _COMPILERS)]
+    shipped = [_component(record, "static") for record in _for_the_target(cuda, static_packages)]
+    if _CUDART in static_packages and (cudart := cross_toolkit.cudart_record(cuda)):
+        shipped.append(replace(_component(cudart, "static"), source="PyPI"))
     shipped += _bundled_components(toolchain, bundled)
 
     licences = {}
@@ -54,6 +58,14 @@ def survey(tree: Path, toolchain: Toolchain, static_nccl: NcclPin | None, bundle
     return Inventory(tuple(distinct), licences)
 
 
+def _for_the_target(cuda: Path, name_starts: Collection[str]) -> list[conda_records.Record]:
+    """The toolchain's packages with such names. A cross toolchain has native ones too, which no wheel uses."""
+    records = list(conda_records.read(cuda, name_starts))
+    if not cross_toolkit.cudart_record(cuda):
+        return records
+    return [record for record in records if not record["name"].endswith(facts.BUILD_PLATFORM.conda_subdir)]
+
+
 def _linked_statically(tree: Path) -> set[str]:
     """The packages of _STATIC_SIGNS whose code is in one of the wheel's binaries."""
     packages: set[str] = set()
@@ -70,10 +82,8 @@ def _bundled_components(toolchain: Toolchain, names: Collection[str]) -> list[Co
         return []
     paths = {f"lib/{name}" for name in names}
     components = []
-    for role in ("cuda", "system"):
-        if role not in toolchain.folders:
-            continue
-        for record in conda_records.read(toolchain.folders[role]):
+    for prefix in reversed(bundling.environments(toolchain)):
+        for record in conda_records.read(prefix):
             if paths.intersection(record["files"]):
                 components.append(_component(record, "bundled"))
     return components
