@@ -13,7 +13,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from gpukiln.host import hardware, interpreters
 from gpukiln.matrix import load
 from gpukiln.model import Matrix, machine
 from gpukiln.model.manifest import TestRun
-from gpukiln.testing import choice, shortfalls
+from gpukiln.testing import choice, low_disk, shortfalls
 from gpukiln.testing.borrowed import HostInstaller
 from gpukiln.testing.bundle import Bundle
 from gpukiln.testing.clean import CleanInstaller
@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jobs", metavar="N", type=_positive, default=min(4, os.cpu_count() or 1), help="environments at once")
     add("--timeout", metavar="SECONDS", type=_positive, default=1800, help="for each run of a suite (default: 1800)")
     add("--lowest", action="store_true", help="test the wheels with their dependencies at their lower bounds")
+    add("--low-disk", action="store_true", help="keep only the dependencies in use on disk, and none afterwards")
     add = parser.add_argument_group("with no network").add_mutually_exclusive_group().add_argument
     add("--fetch", metavar="DIR", type=Path, help="download every dependency into DIR, and test nothing")
     add("--offline", metavar="DIR", type=Path, help="take every dependency from a fetched DIR")
@@ -58,10 +59,12 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     if args.fetch:
         _fetch(items, _bundle(args.fetch), args.jobs, settings, terminal)
         return 0
+    if args.offline:
+        _check_bundle(_bundle(args.offline), items)
 
     here = machine.Machine() if args.gpu == "off" else hardware.detect(settings)
     runner = WorkItemRunner(
-        installer=_installer(args, items, settings, terminal),
+        installer=_installer(args, settings, terminal),
         machine=here,
         gpu=args.gpu,
         timeout=args.timeout,
@@ -70,7 +73,12 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     )
     shortfalls.check_beforehand(runner, items)
     _announce_gpu(runner, items, terminal)
-    results = _test_all(runner, items, args.jobs, terminal)
+    turns = low_disk.turns(items, settings) if args.low_disk else [(items, settings)]
+    width = max(len(item.title) for item in items)
+    results = []
+    for turn, its_settings in turns:
+        installer = _installer(args, its_settings, terminal)
+        results += _test_all(replace(runner, installer=installer), turn, args.jobs, width, terminal)
 
     runs = [test_run for _, test_run in results]
     elapsed = duration(time.monotonic() - started)
@@ -92,6 +100,8 @@ def _plan(args: argparse.Namespace, terminal: Terminal) -> list[WorkItem]:
     else:
         dist = Path("dist")
     items = choice.plan(dist.expanduser().resolve(), matrix, options.selection(args), terminal)
+    if args.low_disk and args.fetch:
+        raise UsageError("--fetch keeps every dependency, so --low-disk cannot apply", "leave one of them out")
     if args.lowest and args.host_env:
         raise UsageError("--host-env installs no dependency, so --lowest has none to choose", "leave one of them out")
     if args.lowest:
@@ -118,15 +128,17 @@ def _bundle(folder: Path) -> Bundle:
     return Bundle(folder.expanduser().resolve())
 
 
-def _installer(args: argparse.Namespace, items: list[WorkItem], settings: Settings, terminal: Terminal) -> Installer:
+def _installer(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> Installer:
     if args.host_env:
         return HostInstaller(settings)
-    if not args.offline:
-        return CleanInstaller(settings, terminal)
-    bundle = _bundle(args.offline)
-    for item in items:  # raise now: a gap in the bundle is the user's to mend, and no failure of an artifact
+    bundle = _bundle(args.offline) if args.offline else None
+    return CleanInstaller(settings, terminal, bundle, deletes_archives=args.low_disk)
+
+
+def _check_bundle(bundle: Bundle, items: list[WorkItem]) -> None:
+    """Raise now: a gap in the bundle is the user's to mend, and no failure of an artifact."""
+    for item in items:
         bundle.pins(item.key)
-    return CleanInstaller(settings, terminal, bundle)
 
 
 def _fetch(items: list[WorkItem], bundle: Bundle, workers: int, settings: Settings, terminal: Terminal) -> None:
@@ -157,10 +169,9 @@ def _announce_gpu(runner: WorkItemRunner, items: list[WorkItem], terminal: Termi
 
 
 def _test_all(
-    runner: WorkItemRunner, items: list[WorkItem], workers: int, terminal: Terminal
+    runner: WorkItemRunner, items: list[WorkItem], workers: int, width: int, terminal: Terminal
 ) -> list[tuple[WorkItem, TestRun]]:
     """Test the items side by side and show each as it ends. Return every run with its item."""
-    width = max(len(item.title) for item in items)
 
     def test(item: WorkItem) -> tuple[TestRun, TestRun]:
         runs = runner.test(item)

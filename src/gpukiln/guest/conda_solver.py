@@ -80,8 +80,10 @@ async def find(request: dict[str, Any]) -> list[Any]:
 
 
 async def install(request: dict[str, Any]) -> list[Any]:
+    records = await asyncio.gather(*map(rattler.RepoDataRecord.from_package_archive, request["archives"]))
+    records += [_unpacked_record(Path(request["cache"], file), sha256) for file, sha256 in request["unpacked"]]
     await rattler.install(
-        await asyncio.gather(*map(rattler.RepoDataRecord.from_package_archive, request["archives"])),
+        records,
         request["prefix"],
         cache_dir=Path(request["cache"]),
         alternative_target_prefix=request["target"],
@@ -89,6 +91,12 @@ async def install(request: dict[str, Any]) -> list[Any]:
         show_progress=False,
     )
     return []
+
+
+def _unpacked_record(archive: Path, sha256: str) -> rattler.RepoDataRecord:
+    """The record of a package that is in the cache, beside where its archive would be. That is then never read."""
+    record = rattler.PackageRecord.from_index_json(archive.with_suffix("") / "info/index.json", sha256=sha256)
+    return rattler.RepoDataRecord(record, archive.name, archive.as_uri(), archive.parent.as_uri())
 
 
 def main() -> None:

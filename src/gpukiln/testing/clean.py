@@ -1,8 +1,9 @@
 """Clean environments: a venv for a wheel, a conda prefix for a conda package. Online, or from a bundle."""
 
 import errno
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -17,7 +18,7 @@ from gpukiln.dist import index, siblings
 from gpukiln.model import facts, manifest, torch_builds
 from gpukiln.model.machine import driver_meets
 from gpukiln.model.manifest import Artifact
-from gpukiln.testing import installed_files, lowest, overwriting
+from gpukiln.testing import installed_files, low_disk, lowest, overwriting
 from gpukiln.testing.bundle import Bundle
 from gpukiln.testing.environment import Environment
 from gpukiln.testing.work_items import WorkItem
@@ -34,6 +35,8 @@ class CleanInstaller:
     settings: Settings
     reporter: Reporter
     offline: Bundle | None = None
+    deletes_archives: bool = False  # for a home that no other command uses
+    _installing: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def install(self, job: WorkItem, prefix: Path, log: Path, driver: str | None) -> Environment:
         environment = Environment(prefix, job.python)
@@ -86,7 +89,9 @@ class CleanInstaller:
         self._uv(["venv", "--python", self._base_python(job), venv.prefix], scratch, log)
         install: list[str | Path] = ["pip", "install", "--python", venv.python, "--link-mode", "hardlink"]
         install += [*self._offline_options(), "-r", "-"]
-        self._uv(install, scratch, log, self._wheel_lines(job, venv, log))
+        lines = self._wheel_lines(job, venv, log)
+        with self._installing:  # side by side, each uv would fetch and keep a PyTorch of its own
+            self._uv(install, scratch, log, lines)
         self._uv(["pip", "check", "--python", venv.python], scratch, log)
         overwriting.refuse(venv.site, [member.name for member in job.members])
 
@@ -129,7 +134,8 @@ class CleanInstaller:
         with log.open("a", encoding="utf-8") as file:
             for pin in pins:
                 file.write(f" + {pin.file}\n")
-        conda_packages.install(pins, prefix, self.settings, self.reporter)
+        install = low_disk.install_conda if self.deletes_archives else conda_packages.install
+        install(pins, prefix, self.settings, self.reporter)
 
     def _base_python(self, job: WorkItem) -> Path:
         """The interpreter from which the job's venv is made."""

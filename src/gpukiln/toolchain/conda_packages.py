@@ -152,12 +152,22 @@ def _fetch_one(pin: CondaPin, settings: Settings, reporter: Reporter) -> Path:
 
 
 def install(
-    pins: Sequence[CondaPin], prefix: Path, settings: Settings, reporter: Reporter, *, target: Path | None = None
+    pins: Sequence[CondaPin],
+    prefix: Path,
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    target: Path | None = None,
+    unpacked: Sequence[CondaPin] = (),
 ) -> None:
-    """Install into `prefix`. `target` is the path at which the environment will be used, if that differs."""
+    """Install into `prefix`. `target` is the path at which the environment will be used, if that differs.
+
+    `unpacked` has more .conda packages, which need no archive because they were installed from this home before.
+    """
     request = {
         "do": "install",
         "archives": [str(path) for path in fetch(pins, settings, reporter)],
+        "unpacked": [(pin.file, pin.sha256) for pin in unpacked],
         "prefix": str(prefix),
         "target": str(target or prefix),
         "cache": str(holds.hold(settings.home / "packages", settings.home)),
