@@ -1,13 +1,17 @@
 """matrix.lock, and what a user is told when it, a download or the network is at fault."""
 
+import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from gpukiln.cli import main
 from gpukiln.core.settings import Settings
 from gpukiln.toolchain import conda_packages, lock_file, tool_bounds
 from gpukiln.toolchain.channels import channel_url
+from gpukiln.toolchain.pins import NcclPin
 from support.projects import Project
 
 pytestmark = pytest.mark.heavy
@@ -52,6 +56,31 @@ def test_a_stale_lock_is_refused_in_ci_and_extended_by_lock(locked):
     assert locked.run("lock").status == 0
     assert lock_file.read(locked.root / "matrix.lock").conda == before.conda
     assert locked.run("lock", "--check").status == 0
+
+
+def test_an_upgrade_says_what_changed(locked, capsys):
+    newest = (locked.root / "matrix.lock").read_text()
+    (version,) = set(re.findall(r'file = "setuptools-([^-]+)-py3', newest))
+    older = newest.replace(f'"setuptools-{version}-py3', '"setuptools-70.0-py3')
+    locked.write("matrix.lock", older)
+    change = {"kind": "wheel", "name": "setuptools", "old": "70.0", "new": version, "environments": ["requires-3.12"]}
+    assert json.loads(locked.run("lock", "--upgrade").out)["changes"] == [change]
+
+    locked.write("matrix.lock", older)
+    for expected in (rf"\nwheel +setuptools +70.0 +{version} +requires-3.12\n", "Nothing is newer"):
+        assert main(["lock", "--upgrade", "-f", str(locked.root / "matrix.yaml")]) == 0
+        assert re.search(expected, capsys.readouterr().out)
+
+
+def test_an_upgrade_keeps_the_pin_of_a_static_nccl_that_it_cannot_get(locked):
+    source = {"url": f"{DEAD}/nccl.txz", "sha256": "1" * 64}
+    locked.matrix({"libraries": ["nccl"]}, nccl=["static"], static_nccl={"12": [source]})
+    pins = {"12.9": NcclPin("12.9", "url nccl.txz", source["sha256"])}
+    path = locked.root / "matrix.lock"
+    lock_file.write(path, replace(lock_file.read(path), static_nccl=pins))
+    run = locked.run("lock", "--upgrade")
+    assert (run.status, "Its pin stays" in run.err) == (0, True), run.err
+    assert lock_file.read(path).static_nccl == pins
 
 
 def test_a_tool_outside_its_bound_makes_the_lock_stale_and_only_its_environment_is_solved_again(locked):

@@ -2,13 +2,15 @@
 
 examples:
   gpukiln lock              add what the matrix newly needs, and keep the rest
-  gpukiln lock --upgrade    take the newest of everything
+  gpukiln lock --upgrade    take the newest of everything, and say what changed
   gpukiln lock --no-ask     start no container; a build adds what a backend asks for
   gpukiln lock --check      fail if it is stale, and write nothing
 """
 
 import argparse
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from gpukiln.cli import options
@@ -16,8 +18,11 @@ from gpukiln.cli.terminal import Terminal
 from gpukiln.core.errors import KilnError, UsageError
 from gpukiln.core.settings import Settings
 from gpukiln.model import Matrix
-from gpukiln.toolchain import lock, lock_file
+from gpukiln.toolchain import lock, lock_changes, lock_file
 from gpukiln.toolchain.lock import Lock
+from gpukiln.toolchain.lock_changes import Change
+
+_ENVIRONMENTS_NAMED = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,23 +44,31 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     if args.check and args.ask:
         raise UsageError("--check runs no build backend", "leave out --ask or --check")
     if args.check:
-        locked = _checked_lock(matrix, settings)
+        _show(_checked_lock(matrix, settings), [], matrix.lock_file, terminal)
+        return 0
+
+    if args.upgrade:
+        old = _readable_lock(matrix)
+        locked = lock.upgrade(matrix, old, settings, terminal)
     else:
-        old = Lock() if args.upgrade else lock_file.read(matrix.lock_file) or Lock()
-        have_asked = _earlier_askers(matrix)
+        old = lock_file.read(matrix.lock_file) or Lock()
         locked = lock.update(matrix, old, settings, terminal)
-        if args.ask is not False:
-            _ask_backends(matrix, locked, have_asked, settings, terminal, insist=bool(args.ask))
-            locked = lock_file.read(matrix.lock_file) or locked
-    _show(locked, matrix.lock_file, terminal)
+    if args.ask is not False:
+        _ask_backends(matrix, locked, set(old.asked), settings, terminal, insist=bool(args.ask))
+        locked = lock_file.read(matrix.lock_file) or locked
+
+    changes = lock_changes.between(old, locked)
+    if args.upgrade:
+        _show_changes(changes, terminal)
+    _show(locked, changes, matrix.lock_file, terminal)
     return 0
 
 
-def _earlier_askers(matrix: Matrix) -> set[str]:
-    """The cells whose backend the lock's file knows to ask. --upgrade also replaces a file that cannot be read."""
+def _readable_lock(matrix: Matrix) -> Lock:
+    """The lock, or an empty one: --upgrade also replaces a file that cannot be read."""
     with suppress(UsageError):
-        return set((lock_file.read(matrix.lock_file) or Lock()).asked)
-    return set()
+        return lock_file.read(matrix.lock_file) or Lock()
+    return Lock()
 
 
 def _ask_backends(
@@ -84,10 +97,31 @@ def _checked_lock(matrix: Matrix, settings: Settings) -> Lock:
     return locked
 
 
-def _show(locked: Lock, file: Path, terminal: Terminal) -> None:
+def _show_changes(changes: Sequence[Change], terminal: Terminal) -> None:
+    if not changes:
+        terminal.say("Nothing is newer.")
+        return
+    rows = []
+    for change in changes:
+        places = ", ".join(change.environments[:_ENVIRONMENTS_NAMED])
+        if len(change.environments) > _ENVIRONMENTS_NAMED:
+            places += f" and {len(change.environments) - _ENVIRONMENTS_NAMED} more"
+        rows.append((change.kind, change.name, change.old or "(added)", change.new or "(removed)", places))
+    terminal.table(rows, header=("kind", "name", "was", "is", "in"))
+    terminal.say()
+
+
+def _show(locked: Lock, changes: Sequence[Change], file: Path, terminal: Terminal) -> None:
     environments = [*locked.conda, *locked.wheels]
     pins: set[object] = set()
     for environment in environments:
         pins.update(locked.pins(environment))
     terminal.say(f"{file.name} holds {len(pins)} files in {len(environments)} environments")
-    terminal.document({"path": str(file), "environments": len(environments), "files": len(pins)})
+    terminal.document(
+        {
+            "path": str(file),
+            "environments": len(environments),
+            "files": len(pins),
+            "changes": [asdict(change) for change in changes],
+        }
+    )

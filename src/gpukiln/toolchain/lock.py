@@ -92,6 +92,18 @@ def update(matrix: Matrix, old: Lock, settings: Settings, reporter: Reporter) ->
     return lock
 
 
+def upgrade(matrix: Matrix, old: Lock, settings: Settings, reporter: Reporter) -> Lock:
+    """Resolve everything again, and write the result. A static NCCL that this machine cannot get keeps its pin."""
+    kept = {}
+    for cuda in sorted(_static_cudas(matrix) & old.static_nccl.keys()):
+        try:
+            kept[cuda] = nccl_sources.acquire(matrix, cuda, None, settings, reporter).pin
+        except UnavailableError as error:
+            reporter.warn(f"{error.message}\nIts pin stays, if the matrix still lists that source")
+            kept[cuda] = old.static_nccl[cuda]
+    return update(matrix, Lock(static_nccl=kept), settings, reporter)
+
+
 def with_asked(matrix: Matrix, lacking: Mapping[str, tuple[str, ...]], settings: Settings, reporter: Reporter) -> Lock:
     """Add to the lock's file what backends have asked for, in place of their earlier requests for those projects."""
     with files.locked(settings.home / "locks" / files.digest(matrix.lock_file)[:32]):  # another run may add its own
