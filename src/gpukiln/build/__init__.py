@@ -49,7 +49,7 @@ def build(
 
     # Load.
     locked = lock.current(whole, settings, reporter)
-    planner = Planner(whole, locked, options.out, options.nightly, settings, reporter)
+    planner = Planner(whole, locked, options.out, options.nightly, settings, reporter, post=options.post)
     dist = OutputFolder(options.out, settings, selected.cells)
 
     # Plan.

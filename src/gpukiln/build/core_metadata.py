@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpukiln.build.jobs import Job
-from gpukiln.model import Naming, facts
+from gpukiln.model import Naming, facts, nightly
 
 _NVIDIA_WHEELS = {library.wheel: library for library in facts.LIBRARIES}
 _BETWEEN_FIELDS = re.compile(r"\n(?![ \t])")  # an indented line continues its field
@@ -71,8 +71,7 @@ def for_wheel(
     name = built.get("Name")
     version = Version(built.get("Version")).public
     if job.nightly is not None:
-        release = version.partition(".dev")[0]
-        version = f"{release}.dev{job.nightly}"
+        version = nightly.version(Version(version), job.nightly, post=job.post)
     if naming == "local":
         version += "+" + job.cell.variant.replace("-", ".")
     elif naming == "suffix":

@@ -51,6 +51,7 @@ class Fingerprinter:
             self._matrix.source_date_epoch,
             self._matrix.image,
             job.nightly,
+            job.post,
             job.renames,
             job.passed_env,
         ]

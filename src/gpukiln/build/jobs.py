@@ -23,6 +23,7 @@ class Job:
     passed_env: Mapping[str, str]
     fingerprints: Mapping[Format, str]
     nightly: int | None
+    post: bool = False  # the nightly sorts above the project's own version
 
     @property
     def objects(self) -> str:

@@ -33,6 +33,8 @@ class Planner:
         nightly: int | None,
         settings: Settings,
         reporter: Reporter | None = None,
+        *,
+        post: bool = False,
     ) -> None:
         self.matrix = matrix
         self.lock = locked
@@ -41,6 +43,7 @@ class Planner:
         _refuse_twins(self.projects)
         self.recipes = _read_recipes(matrix.root)
         self._nightly = nightly
+        self._post = post
         self._reporter = reporter or Reporter()
         self._not_sources = [
             out,
@@ -97,6 +100,7 @@ class Planner:
             passed_env={name: environ[name] for name in cell.package.pass_env if name in environ},
             fingerprints={},
             nightly=self._nightly,
+            post=self._post,
         )
 
     def _build_requires(self, package: Package) -> tuple[str, ...]:

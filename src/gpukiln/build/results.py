@@ -14,6 +14,7 @@ class Options:
     nightly: int | None = None
     verify: bool = False  # build again with no cache, and compare
     verbose: bool = False  # give the reporter each cell's log as it grows
+    post: bool = False  # a nightly sorts above the project's own version
 
 
 @dataclass(frozen=True)

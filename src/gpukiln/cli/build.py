@@ -19,8 +19,10 @@ from pathlib import Path
 from gpukiln.build import Options, Result, build
 from gpukiln.cli import build_warnings, options
 from gpukiln.cli.terminal import Mark, Terminal, short_path
+from gpukiln.core.errors import UsageError
 from gpukiln.core.progress import duration, size
 from gpukiln.core.settings import Settings
+from gpukiln.model import Matrix, nightly
 from gpukiln.model.manifest import CellRun
 
 _MARKS: dict[str, Mark] = {"built": "ok", "cached": "ok", "failed": "failed", "unavailable": "skipped"}
@@ -45,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--jobs", "-j", type=_at_least(1), metavar="N", help="compilers at once (default: by cores and memory)"
     )
     parser.add_argument("--nightly", type=_at_least(0), metavar="N", help="give every version the ending .devN")
+    parser.add_argument("--post", action="store_true", help="with --nightly: 1.0.post0.devN, which sorts above 1.0")
     parser.add_argument("--verify", action="store_true", help="compile again with no cache, and name what differs")
     parser.add_argument("--verbose", "-v", action="store_true", help="show each cell's log as it grows")
 
@@ -52,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:
     start = time.monotonic()
     whole, selected = options.load_matrix(args)
+    _check_nightly(args, selected, terminal)
     out: Path = (args.out or whole.root / "dist").resolve()
     width = max(len(cell.id) for cell in selected.cells)
     marks = _marks(args, settings)
@@ -67,7 +71,9 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
             log=log,
         )
 
-    build_options = Options(out=out, jobs=args.jobs, nightly=args.nightly, verify=args.verify, verbose=args.verbose)
+    build_options = Options(
+        out=out, jobs=args.jobs, nightly=args.nightly, verify=args.verify, verbose=args.verbose, post=args.post
+    )
     results = build(whole, selected, build_options, settings, terminal, show)
     terminal.close()
     _show_table(results, terminal)
@@ -77,6 +83,17 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     terminal.say(f"{_tally(results)} in {duration(time.monotonic() - start)}. {advice}")
     terminal.document({"cells": [_as_json(result, out) for result in results]})
     return 1 if failed else 0
+
+
+def _check_nightly(args: argparse.Namespace, matrix: Matrix, terminal: Terminal) -> None:
+    if args.post and args.nightly is None:
+        raise UsageError("--post is for a nightly", "add --nightly N, or give the project a version such as 1.0.post1")
+    makes_conda = any("conda" in cell.formats for cell in matrix.cells)
+    if makes_conda and (args.nightly or 0) > nightly.LARGEST_STAMP:
+        terminal.warn(
+            f"conda's versions may have no number above {nightly.LARGEST_STAMP}, so a client may refuse "
+            f'.dev{args.nightly}: take a shorter stamp, such as "$(date -u +%y%j%H%M)"'
+        )
 
 
 def _marks(args: argparse.Namespace, settings: Settings) -> dict[str, Mark]:
@@ -173,6 +190,8 @@ def _retry_command(args: argparse.Namespace, failed: list[str]) -> str:
         command.append("--verify")
     if args.nightly is not None:
         command.append(f"--nightly={args.nightly}")
+    if args.post:
+        command.append("--post")
     command += ["--only", ",".join(failed)]
     return shlex.join(command)
 
