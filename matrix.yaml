@@ -41,8 +41,11 @@ runners:
   - {labels: [self-hosted, gpu, h100], sm: 90, driver: "580"}
 
 ci:
+  branch: main
   nox: scripts/nox
   sessions: [lint, tests]
+  prepare: scripts/prepare_runner.sh
   shared: [src, scripts, pyproject.toml]  # the tool and the kit
-  release: s3://gpukiln-packages/stable  # PyPI refuses local versions. Create the bucket before the first tag
-  nightly: s3://gpukiln-packages/nightly
+  release: github:self  # PyPI refuses local versions
+  nightly: github:self
+  upgrade: weekly

@@ -54,6 +54,9 @@ def lint(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """The test suite, with real compilers, containers, conda and servers. It needs no GPU."""
+    for name in os.environ:
+        if name.startswith("GITHUB_"):  # or the commands under test would write into the job's outputs and summary
+            session.env[name] = None
     python(session, "-m", "pytest", *(session.posargs or IN_PARALLEL))
 
 
@@ -64,6 +67,12 @@ def quick(session: nox.Session) -> None:
     with tempfile.TemporaryDirectory() as home:
         session.env["GPUKILN_HOME"] = home
         python(session, "-m", "pytest", "-q", "-m", "not heavy and not slow", *IN_PARALLEL, *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def replay(session: nox.Session) -> None:
+    """This repository's own workflows, each job on an empty runner, with its peak disk use; -- -k gear for some."""
+    python(session, "-m", "pytest", "-m", "slow", "--capture=no", "tests/ci/test_own_workflows.py", *session.posargs)
 
 
 @nox.session(python=False, default=False)

@@ -103,6 +103,8 @@ SHAPES: dict[str, Schema] = {
     "described cudas": {"type": "object", "additionalProperties": ref("describedCuda")},
     "described torches": {"type": "object", "additionalProperties": ref("describedTorch")},
     "minutes": {"type": "integer", "minimum": ci_section.MIN_MINUTES, "maximum": ci_section.MAX_MINUTES},
+    "days": {"type": "integer", "minimum": 1, "maximum": ci_section.MAX_DAYS},
+    "schedule": enum(ci_section.SCHEDULES),
     # A package
     "sdist": any_of(TEXT, ref("sdist")),
     "git source": ref("git"),

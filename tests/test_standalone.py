@@ -23,8 +23,9 @@ def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repository")
     for name in ("src", "recipes", "ci"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
+    (folder / "scripts").mkdir()
+    for name in ("pyproject.toml", "README.md", "LICENSE", "scripts/constraints.txt"):
+        shutil.copy(ROOT / name, folder / name)
     for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@localhost commit -qm tool"):
         output("git", *command.split(), cwd=folder)
     return folder
@@ -82,7 +83,10 @@ def test_its_wheel_installs_with_the_templates(wheel, uv, settings, tmp_path, in
         places = {"PIPX_HOME": tmp_path, "PIPX_BIN_DIR": tmp_path / "bin", "PIPX_MAN_DIR": tmp_path / "man"}
         uv("tool", "run", "--python", sys.executable, "pipx", "install", "--pip-args=--no-compile", wheel, **places)
     (project := tmp_path / "project").mkdir()
-    for command in ("init --example", "plan", "ci"):
-        output(tmp_path / "bin/gpukiln", *command.split(), cwd=project, env=settings.host_env())
+    output(tmp_path / "bin/gpukiln", "init", "--example", cwd=project, env=settings.host_env())
+    with (project / "matrix.yaml").open("a") as matrix:  # no runner could get the wheel from where it lies
+        matrix.write("ci: {install: ./vendor/gpukiln}\n")
+    for command in ("plan", "ci"):
+        output(tmp_path / "bin/gpukiln", command, cwd=project, env=settings.host_env())
     assert (project / ".github/workflows/gpukiln-pr.yml").is_file()
     assert list(tmp_path.glob("**/site-packages/gpukiln/data/recipes/meta.yaml.j2"))

@@ -19,10 +19,10 @@ defaults:
 jobs:
   gpu-h100:
     name: gpu-h100
-    # Only events that take write access to the repository. A fork's pull request is not one.
+    # Only events that take write access, as adding to a merge queue does. A fork's pull request is not one.
     if: >-
       fromJSON(inputs.routes).gpu-h100 && (
-      contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name) ||
+      contains(fromJSON('["push", "merge_group", "schedule", "workflow_dispatch"]'), github.event_name) ||
       github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name == github.repository)
     runs-on: ${{ fromJSON('["self-hosted", "gpu", "h100"]') }}
     timeout-minutes: 120
@@ -37,7 +37,7 @@ jobs:
           persist-credentials: false
           submodules: recursive
       - name: Check the runner
-        run: ./scripts/nox -s ci -- health --sm "$SM" --driver "$DRIVER"
+        run: ./scripts/nox -s ci -- health --sm "$SM" --driver "$DRIVER" --disk 12000000000
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           pattern: part-build-*
@@ -52,17 +52,17 @@ jobs:
           CELLS: ${{ fromJSON(inputs.routes).gpu-h100.cuda12 }}
         run: >-
           ./scripts/nox -s test-cuda12 --
-          --only "$CELLS" --from "$RUNNER_TEMP/tested/$GITHUB_JOB" --gpu required
+          --only "$CELLS" --from "$RUNNER_TEMP/tested/$GITHUB_JOB" --gpu required --low-disk
       - name: Test CUDA 13
         if: ${{ !cancelled() && steps.merge.outcome == 'success' && fromJSON(inputs.routes).gpu-h100.cuda13 }}
         env:
           CELLS: ${{ fromJSON(inputs.routes).gpu-h100.cuda13 }}
         run: >-
           ./scripts/nox -s test-cuda13 --
-          --only "$CELLS" --from "$RUNNER_TEMP/tested/$GITHUB_JOB" --gpu required
+          --only "$CELLS" --from "$RUNNER_TEMP/tested/$GITHUB_JOB" --gpu required --low-disk
       - name: Check whether the runner broke meanwhile
         if: failure() && steps.merge.outcome == 'success'
-        run: ./scripts/nox -s ci -- health --sm "$SM" --driver "$DRIVER"
+        run: ./scripts/nox -s ci -- health --sm "$SM" --driver "$DRIVER" --disk 1GB
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}
         with:
@@ -72,4 +72,4 @@ jobs:
             !${{ runner.temp }}/tested/**/*.whl
             !${{ runner.temp }}/tested/**/*.conda
           overwrite: true
-          retention-days: 7
+          retention-days: 2

@@ -27,6 +27,7 @@ jobs:
     outputs:
       packages: ${{ steps.plan.outputs.packages }}
       builds: ${{ steps.plan.outputs.builds }}
+      left_out: ${{ steps.plan.outputs.left_out }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -36,7 +37,9 @@ jobs:
         run: ./scripts/nox -s ci -- --check
       - name: Choose the cells
         id: plan
-        run: ./scripts/nox -s ci -- plan
+        env:
+          GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
+        run: ./scripts/nox -s ci -- plan --workflow "main"
 
   check:
     name: ${{ matrix.session }}
@@ -53,6 +56,11 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Prepare the runner
+        if: runner.environment == 'github-hosted'
+        env:
+          SESSION: ${{ matrix.session }}
+        run: ./scripts/prepare_runner.sh "$SESSION"
       - name: Run the session
         env:
           SESSION: ${{ matrix.session }}
@@ -102,10 +110,17 @@ jobs:
         with:
           path: ${{ runner.temp }}/cache
           key: gpukiln/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Free the disk for the tests
+        if: runner.environment == 'github-hosted'
+        env:
+          GPUKILN_CACHE: ${{ runner.temp }}/cache
+        run: ./scripts/nox -s cache -- --prune-unused 0 --prune 0
       - name: Install and test without a GPU
+        env:
+          HOSTED: ${{ runner.environment == 'github-hosted' && 'yes' || '' }}
         run: >-
           ./scripts/nox -s "test-cuda$CUDA" --
-          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off
+          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off ${HOSTED:+--low-disk}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}
         with:
@@ -113,7 +128,7 @@ jobs:
           path: |
             ${{ runner.temp }}/parts
           overwrite: true
-          retention-days: 7
+          retention-days: 2
 
   route:
     name: route
@@ -178,6 +193,7 @@ jobs:
         if: always()
         env:
           PACKAGES: ${{ needs.plan.outputs.packages }}
+          LEFT_OUT: ${{ needs.plan.outputs.left_out }}
           FORK: "false"
           RESULTS: >-
             plan=${{ needs.plan.result }}
@@ -187,7 +203,8 @@ jobs:
             check=${{ needs.check.result }}
         run: >-
           ./scripts/nox -s ci --
-          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --results "$RESULTS" --fork "$FORK"
+          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --left-out "$LEFT_OUT"
+          --results "$RESULTS" --fork "$FORK"
       - name: Report
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         run: ./scripts/nox -s report -- --from "$RUNNER_TEMP/dist" --markdown
@@ -195,6 +212,10 @@ jobs:
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         with:
           name: dist
-          path: ${{ runner.temp }}/dist
+          # The packages are stored once, in the build jobs' parts.
+          path: |
+            ${{ runner.temp }}/dist
+            !${{ runner.temp }}/dist/**/*.whl
+            !${{ runner.temp }}/dist/**/*.conda
           overwrite: true
-          retention-days: 14
+          retention-days: 2

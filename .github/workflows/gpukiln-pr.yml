@@ -4,6 +4,7 @@ name: gpukiln pr
 
 on:
   pull_request:
+  merge_group:
 
 permissions: {}
 
@@ -25,17 +26,27 @@ jobs:
     outputs:
       packages: ${{ steps.plan.outputs.packages }}
       builds: ${{ steps.plan.outputs.builds }}
+      left_out: ${{ steps.plan.outputs.left_out }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
           submodules: recursive
-          fetch-depth: 2
+          fetch-depth: 0
       - name: Check that the workflows match the matrix
         run: ./scripts/nox -s ci -- --check
       - name: Choose the cells
         id: plan
-        run: ./scripts/nox -s ci -- plan --base 'HEAD^1'
+        env:
+          GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
+          FORK: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository }}
+          QUEUE: ${{ github.event.merge_group.base_ref }}
+        run: |
+          base='HEAD^1'
+          if [ -n "$QUEUE" ]; then
+            base="refs/remotes/origin/${QUEUE#refs/heads/}"
+          fi
+          ./scripts/nox -s ci -- plan --workflow pr --base "$base" --fork "$FORK"
 
   check:
     name: ${{ matrix.session }}
@@ -52,6 +63,11 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Prepare the runner
+        if: runner.environment == 'github-hosted'
+        env:
+          SESSION: ${{ matrix.session }}
+        run: ./scripts/prepare_runner.sh "$SESSION"
       - name: Run the session
         env:
           SESSION: ${{ matrix.session }}
@@ -92,10 +108,17 @@ jobs:
         run: >-
           ./scripts/nox -s "build-cuda$CUDA" --
           --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB"
+      - name: Free the disk for the tests
+        if: runner.environment == 'github-hosted'
+        env:
+          GPUKILN_CACHE: ${{ runner.temp }}/cache
+        run: ./scripts/nox -s cache -- --prune-unused 0 --prune 0
       - name: Install and test without a GPU
+        env:
+          HOSTED: ${{ runner.environment == 'github-hosted' && 'yes' || '' }}
         run: >-
           ./scripts/nox -s "test-cuda$CUDA" --
-          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off
+          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off ${HOSTED:+--low-disk}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}
         with:
@@ -103,12 +126,12 @@ jobs:
           path: |
             ${{ runner.temp }}/parts
           overwrite: true
-          retention-days: 7
+          retention-days: 2
 
   route:
     name: route
     needs: build
-    if: github.event.pull_request.head.repo.full_name == github.repository
+    if: ${{ !(github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository) }}
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
@@ -169,7 +192,8 @@ jobs:
         if: always()
         env:
           PACKAGES: ${{ needs.plan.outputs.packages }}
-          FORK: ${{ github.event.pull_request.head.repo.full_name != github.repository }}
+          LEFT_OUT: ${{ needs.plan.outputs.left_out }}
+          FORK: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository }}
           RESULTS: >-
             plan=${{ needs.plan.result }}
             build=${{ needs.build.result }}
@@ -178,7 +202,8 @@ jobs:
             check=${{ needs.check.result }}
         run: >-
           ./scripts/nox -s ci --
-          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --results "$RESULTS" --fork "$FORK"
+          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --left-out "$LEFT_OUT"
+          --results "$RESULTS" --fork "$FORK"
       - name: Report
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         run: ./scripts/nox -s report -- --from "$RUNNER_TEMP/dist" --markdown
@@ -186,6 +211,10 @@ jobs:
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         with:
           name: dist
-          path: ${{ runner.temp }}/dist
+          # The packages are stored once, in the build jobs' parts.
+          path: |
+            ${{ runner.temp }}/dist
+            !${{ runner.temp }}/dist/**/*.whl
+            !${{ runner.temp }}/dist/**/*.conda
           overwrite: true
-          retention-days: 14
+          retention-days: 2

@@ -26,6 +26,7 @@ jobs:
     outputs:
       packages: ${{ steps.plan.outputs.packages }}
       builds: ${{ steps.plan.outputs.builds }}
+      left_out: ${{ steps.plan.outputs.left_out }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -35,7 +36,9 @@ jobs:
         run: ./scripts/nox -s ci -- --check
       - name: Choose the cells
         id: plan
-        run: ./scripts/nox -s ci -- plan
+        env:
+          GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
+        run: ./scripts/nox -s ci -- plan --workflow "release"
 
   check:
     name: ${{ matrix.session }}
@@ -52,6 +55,11 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Prepare the runner
+        if: runner.environment == 'github-hosted'
+        env:
+          SESSION: ${{ matrix.session }}
+        run: ./scripts/prepare_runner.sh "$SESSION"
       - name: Run the session
         env:
           SESSION: ${{ matrix.session }}
@@ -86,10 +94,17 @@ jobs:
         run: >-
           ./scripts/nox -s "build-cuda$CUDA" --
           --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB"
+      - name: Free the disk for the tests
+        if: runner.environment == 'github-hosted'
+        env:
+          GPUKILN_CACHE: ${{ runner.temp }}/cache
+        run: ./scripts/nox -s cache -- --prune-unused 0 --prune 0
       - name: Install and test without a GPU
+        env:
+          HOSTED: ${{ runner.environment == 'github-hosted' && 'yes' || '' }}
         run: >-
           ./scripts/nox -s "test-cuda$CUDA" --
-          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off
+          --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off ${HOSTED:+--low-disk}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}
         with:
@@ -97,7 +112,7 @@ jobs:
           path: |
             ${{ runner.temp }}/parts
           overwrite: true
-          retention-days: 7
+          retention-days: 2
 
   route:
     name: route
@@ -162,6 +177,7 @@ jobs:
         if: always()
         env:
           PACKAGES: ${{ needs.plan.outputs.packages }}
+          LEFT_OUT: ${{ needs.plan.outputs.left_out }}
           FORK: "false"
           RESULTS: >-
             plan=${{ needs.plan.result }}
@@ -171,7 +187,8 @@ jobs:
             check=${{ needs.check.result }}
         run: >-
           ./scripts/nox -s ci --
-          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --results "$RESULTS" --fork "$FORK"
+          gate --from "$RUNNER_TEMP/dist" --packages "$PACKAGES" --left-out "$LEFT_OUT"
+          --results "$RESULTS" --fork "$FORK"
       - name: Report
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         run: ./scripts/nox -s report -- --from "$RUNNER_TEMP/dist" --markdown
@@ -191,9 +208,10 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     environment: release
+    concurrency: gh-pages
     permissions:
-      contents: read
-      id-token: write # trusted publishing
+      contents: write # to push to gh-pages, and to add files to releases
+      pages: write # to have the site built
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -203,13 +221,46 @@ jobs:
         with:
           name: dist
           path: ${{ runner.temp }}/dist
-      - uses: aws-actions/configure-aws-credentials@ec61189d14ec14c8efccab744f656cffd0e33f37 # v6.1.0
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
-          aws-region: ${{ vars.AWS_REGION }}
+          path: .gh-pages
+          persist-credentials: true # for the push
+      - name: Switch to the Pages branch, or start it
+        working-directory: .gh-pages
+        run: |
+          found=$(git ls-remote origin refs/heads/gh-pages)
+          if [ -n "$found" ]; then
+            git fetch --depth=1 origin refs/heads/gh-pages
+            git switch --force-create gh-pages FETCH_HEAD
+          else
+            git switch --orphan gh-pages
+          fi
       - name: Publish
         env:
-          TO: "s3://gpukiln-packages/stable"
+          TO: github:${{ github.repository }}
+          GITHUB_TOKEN: ${{ github.token }}
         run: >-
           ./scripts/nox -s publish --
-          --from "$RUNNER_TEMP/dist" --to "$TO"
+          --from "$RUNNER_TEMP/dist"
+          --to "$TO" --pages "$GITHUB_WORKSPACE/.gh-pages/stable"
+      - name: Check that Pages can take it
+        run: ./scripts/nox -s ci -- pages --from "$GITHUB_WORKSPACE/.gh-pages"
+      - name: Push to GitHub Pages
+        working-directory: .gh-pages
+        run: |
+          touch .nojekyll
+          git add --all --force
+          git config user.name 'github-actions[bot]'
+          git config user.email '41898282+github-actions[bot]@users.noreply.github.com'
+          git diff --cached --quiet || git commit --quiet --message "Publish $GITHUB_SHA"
+          if ! git push origin gh-pages; then
+            git pull --rebase origin gh-pages
+            git push origin gh-pages
+          fi
+      - name: Have the site built, which a push with this token need not start
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: >-
+          curl --silent --show-error --fail --request POST --header "Authorization: Bearer $GITHUB_TOKEN"
+          "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/pages/builds"
+          || echo "::warning::The site was not built. In Settings, Pages, deploy from the branch gh-pages."

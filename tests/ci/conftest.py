@@ -4,10 +4,19 @@ from pathlib import Path
 import pytest
 from ci.repository import Repository
 
+from gpukiln.core.progress import Reporter
+from gpukiln.toolchain import envs
+
 
 @pytest.fixture
 def repository(tmp_path):
     return Repository(tmp_path / "repository")
+
+
+@pytest.fixture(scope="session")
+def runners_python(settings):
+    """The python3 of Ubuntu 24.04 is 3.12."""
+    return envs.python_env("3.12", settings, Reporter()) / "bin/python"
 
 
 @pytest.fixture(scope="session")

@@ -1,33 +1,35 @@
-"""Run a workflow's jobs in order, as GitHub documents it: each in an empty folder, with only what it downloads."""
+"""Run a workflow's jobs in order, as GitHub documents it: each on an empty runner, with only what it downloads."""
 
 import graphlib
-import shutil
+import itertools
+import json
 import subprocess
-import sys
 import tempfile
-from dataclasses import dataclass, field
-from fnmatch import fnmatch
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
+from ci.actions import ACTIONS
 from ci.expressions import expand, holds, text
 from ci.repository import GIT_ENV, git
+from ci.runner_disk import RunnerDisk, link_tree
 
 NAME = "owner/project"
-
-# The tests' environment already has gpukiln and nox, so the workflow's virtual environment only links to it.
-_PYTHON3 = f"""#!/bin/sh
-[ "$1 $2" = "-m venv" ] || exec '{sys.executable}' "$@"
-mkdir -p "$3/bin"
-printf '#!/bin/sh\\n' > "$3/bin/pip"
-printf '#!/bin/sh\\nexec "%s" -m nox "$@"\\n' '{sys.executable}' > "$3/bin/nox"
-chmod +x "$3/bin/pip" "$3/bin/nox"
-"""
+PULL_REQUEST = "refs/pull/1/merge"
+QUEUE = "refs/heads/gh-readonly-queue/{branch}/pr-1"
 
 
-def event(name, head=NAME):
-    payload = {"pull_request": {"head": {"repo": {"full_name": head}}}} if name.startswith("pull_request") else {}
-    return {"event_name": name, "event": payload, "repository": NAME, "run_id": 1, "run_attempt": 1}
+def event(name, head=NAME, branch="main", ref=None):
+    """The context `github`. `branch` is the default branch, and `head` the repository of a pull request."""
+    payload = {"repository": {"default_branch": branch}}
+    if name.startswith("pull_request"):
+        payload["pull_request"] = {"head": {"repo": {"full_name": head}}}
+        ref = PULL_REQUEST
+    elif name == "merge_group":
+        payload["merge_group"] = {"base_ref": f"refs/heads/{branch}"}
+        ref = QUEUE.format(branch=branch)
+    ref = ref or f"refs/heads/{branch}"
+    return {"event_name": name, "event": payload, "ref": ref, "repository": NAME, "run_id": 1, "run_attempt": 1}
 
 
 def statuses(results):
@@ -39,19 +41,27 @@ def statuses(results):
     }
 
 
+def outer_env(settings):
+    """What a job keeps of the tests' environment: how to reach the package indexes, and which engine to use."""
+    return settings.host_env("PIP_", "UV_", "CONDA_CHANNEL", "GPUKILN_ENGINE", "GPUKILN_TORCH_INDEX")
+
+
 @dataclass
 class Run:
-    """One run of a workflow. `gpu_env` is what a self-hosted runner has beyond `env`."""
+    """One run of a workflow. `gpu_env` is what a self-hosted runner has beyond `env`, and `api` GitHub's address."""
 
     origin: Path
-    folder: Path
+    disk: RunnerDisk
     github: dict
     env: dict
-    gpu_env: dict
-    cache: Path
+    gpu_env: dict = field(default_factory=dict)
+    api: str = "http://127.0.0.1:1"
+    variables: dict = field(default_factory=dict)
+    caches: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
     artifacts: dict = field(default_factory=dict)
     runners: dict = field(default_factory=dict)
+    peaks: dict = field(default_factory=dict)  # by job and step, the most bytes that were on the disk
     summary: str = ""
     log: str = ""
 
@@ -59,12 +69,28 @@ class Run:
     def results(self):
         return {name: job["result"] for name, job in self.jobs.items()}
 
-    def replay(self, path, only=None):
-        """Run the workflow, or only some of its jobs after what `jobs` says of the others."""
-        self._workflow(path, self.jobs, {}, only)
+    @property
+    def is_forks(self):
+        request = self.github["event"].get("pull_request")
+        return bool(request) and request["head"]["repo"]["full_name"] != NAME
+
+    def again(self, **changes):
+        """A run that starts with what this one has done so far."""
+        jobs = {name: dict(job) for name, job in self.jobs.items()}
+        fresh = {"jobs": jobs, "artifacts": dict(self.artifacts), "runners": {}, "peaks": {}, "summary": "", "log": ""}
+        return replace(self, **fresh | changes)
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self.disk.folder))
+
+    def replay(self, path, only=None, row=None):
+        """Run the workflow, or only some of its jobs after what `jobs` says of the others, or one `row` of a job."""
+        triggers = yaml.safe_load(path.read_text())[True]  # as YAML 1.1 reads the key `on`
+        assert self.github["event_name"] in triggers, f"{path.name} does not start"
+        self._workflow(path, self.jobs, {}, only, row)
         return self
 
-    def _workflow(self, path, done, inputs, only=None):
+    def _workflow(self, path, done, inputs, only=None, row=None):
         workflow = yaml.safe_load(path.read_text())
         needs = {name: _listed(job.get("needs", [])) for name, job in workflow["jobs"].items()}
 
@@ -83,33 +109,59 @@ class Run:
                 self._workflow(self.origin / job["uses"], inner, expand(job["with"], context))
                 done[name] = _together(inner.values())
             else:
-                rows = expand(job.get("strategy", {}), context).get("matrix", {"include": [{}]})["include"]
+                rows = [each for each in _rows(job, context) if row is None or row in each.values()]
                 assert 0 < len(rows) <= 256
-                done[name] = _together([Job(self, workflow, name, context | {"matrix": row}).run() for row in rows])
+                done[name] = _together([Job(self, workflow, name, context | {"matrix": each}).run() for each in rows])
 
 
 class Job:
     def __init__(self, run, workflow, name, context):
         self.owner, self.job, self.defaults = run, workflow["jobs"][name], workflow["defaults"]["run"]
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=run.folder))
-        self.workspace, temp, tools = (self.folder / each for each in ("workspace", "temp", "tools"))
-        for each in (self.workspace, temp, tools):
-            each.mkdir()
-        (tools / "python3").write_text(_PYTHON3)
-        (tools / "python3").chmod(0o755)
+        self.title = expand(self.job["name"], context)
+        self.permissions = self.job["permissions"]
+        self.folder = run.disk.job
+        self.workspace, self.temp = self.folder / "workspace", self.folder / "temp"
         run.runners[name] = expand(self.job["runs-on"], context)
-        self.context = context | {"runner": {"temp": str(temp)}, "steps": {}, "vars": {}}
-        self.env = run.env | GIT_ENV | (run.gpu_env if "self-hosted" in str(run.runners[name]) else {})
-        self.env |= {"CI": "true", "GITHUB_ACTIONS": "true", "GITHUB_JOB": name, "GITHUB_SHA": "0" * 40}
-        self.env |= {"GITHUB_WORKSPACE": str(self.workspace), "RUNNER_TEMP": str(temp)}
-        self.env |= {"PATH": f"{tools}:{self.env['PATH']}"} | self._variables(workflow) | self._variables(self.job)
+        is_ours = "self-hosted" in str(run.runners[name])
+        variables = {} if run.is_forks else run.variables
+
+        # Nothing may change this machine. And Ubuntu's apt knows no Debian mirror, where this machine's may.
+        stand_ins = ["sudo", "sysctl"] if "GPUKILN_DEBIAN_MIRROR" in variables else ["sudo", "sysctl", "apt-get"]
+        self.env = run.env | GIT_ENV | run.disk.reset(stand_ins) | (run.gpu_env if is_ours else {})
+        token = "+".join(scope for scope, access in self.permissions.items() if access == "write") or "read"
+        self.context = context | {
+            "github": run.github | {"workspace": str(self.workspace), "token": token},
+            "runner": {"temp": str(self.temp), "environment": "self-hosted" if is_ours else "github-hosted"},
+            "steps": {},
+            "vars": variables,
+        }
+        (self.folder / "event.json").write_text(json.dumps(run.github["event"]))
+        self.env |= {
+            "CI": "true",
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_API_URL": run.api,
+            "GITHUB_EVENT_PATH": str(self.folder / "event.json"),
+            "GITHUB_JOB": name,
+            "GITHUB_REPOSITORY": NAME,
+            "GITHUB_REPOSITORY_OWNER": NAME.partition("/")[0],
+            "GITHUB_SHA": git(run.origin, "rev-parse", run.github["ref"]),
+            "GITHUB_WORKSPACE": str(self.workspace),
+            "PATH": f"{self.folder / 'tools'}:{self.env['PATH']}",
+            "RUNNER_ENVIRONMENT": self.context["runner"]["environment"],
+            "RUNNER_TEMP": str(self.temp),
+        }
+        self.env |= self._variables(workflow) | self._variables(self.job)
 
     def run(self):
         outcomes = []
+        peaks = self.owner.peaks[self.title] = {}
         for step in self.job["steps"]:
             outcome, outputs = "skipped", {}
             if holds(step.get("if"), self.context | statuses(outcomes)):
-                ok, outputs = self._shell(step) if "run" in step else (self._action(step), {})
+                samples = []
+                with self.owner.disk.watched(samples):
+                    ok, outputs = self._step(step)
+                peaks[step.get("name") or step["uses"].partition("@")[0]] = max(samples)
                 outcomes.append(outcome := "success" if ok else "failure")
             self.context["steps"][step.get("id")] = {"outcome": outcome, "outputs": outputs}
         result = "failure" if "failure" in outcomes else "success"
@@ -117,6 +169,28 @@ class Job:
 
     def _variables(self, holder):
         return {name: text(value) for name, value in expand(holder.get("env", {}), self.context).items()}
+
+    def _step(self, step):
+        if "uses" in step:
+            ACTIONS[step["uses"].partition("@")[0]](self, expand(step["with"], self.context))
+            return True, {}
+        if step["name"] == "Install gpukiln":
+            return self._install(step), {}
+        return self._shell(step)
+
+    def _install(self, step):
+        """Run the step for real the first time. The same step in a later job gets the same files."""
+        installs, variables = self.owner.disk.installs, self._variables(step)
+        key = (step["run"], variables["REQUIREMENT"], Path(variables["CONSTRAINTS"]).read_text())
+        if key not in installs:
+            if not self._shell(step)[0]:
+                return False
+            installs[key] = (self.owner.new_folder(), self.env["PATH"])
+            link_tree(self.temp, installs[key][0])
+        else:
+            link_tree(installs[key][0], self.temp)
+            self.env["PATH"] = installs[key][1]
+        return True
 
     def _shell(self, step):
         files = {name: self.folder / name for name in ("GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STEP_SUMMARY")}
@@ -130,49 +204,21 @@ class Job:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        self.owner.log += f"--- {self.folder.name}: {step['name']}\n{done.stdout}"
+        self.owner.log += f"--- {self.title}: {step['name']}\n{done.stdout}"
         self.owner.summary += files["GITHUB_STEP_SUMMARY"].read_text()
         self.env["PATH"] = ":".join([*files["GITHUB_PATH"].read_text().splitlines(), self.env["PATH"]])
         return not done.returncode, dict(line.split("=", 1) for line in files["GITHUB_OUTPUT"].read_text().splitlines())
 
-    def _action(self, step):
-        actions = {
-            "actions/checkout": self._checkout,
-            "actions/cache/restore": lambda given: Path(given["path"]).symlink_to(self.owner.cache),
-            "actions/upload-artifact": self._upload,
-            "actions/download-artifact": self._download,
-        }
-        actions[step["uses"].partition("@")[0]](expand(step["with"], self.context))
-        return True
-
-    def _checkout(self, given):
-        depth = [f"--depth={depth}"] if (depth := given.get("fetch-depth", 1)) else []
-        branch = f"--branch={given.get('ref', 'main')}"
-        git(self.workspace, "clone", *depth, branch, self.owner.origin.as_uri(), given.get("path", "."))
-
-    def _upload(self, given):
-        root, *left_out = given["path"].splitlines()
-        content = {
-            path.relative_to(root): path
-            for path in Path(root).rglob("*")
-            if path.is_file() and not any(fnmatch(f"!{path}", pattern) for pattern in left_out)
-        }
-        if shown := {name: path for name, path in content.items() if "/." not in f"/{name}"}:
-            self.owner.artifacts[given["name"]] = shown
-
-    def _download(self, given):
-        assert "name" in given or given["merge-multiple"]
-        names = [name for name in self.owner.artifacts if fnmatch(name, given.get("pattern", ""))]
-        for name in [given["name"]] if "name" in given else names:
-            for relative, source in self.owner.artifacts[name].items():
-                target = given["path"] / relative
-                assert not target.exists(), f"two artifacts hold {relative}"
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, target)
-
 
 def _listed(value):
     return [value] if isinstance(value, str) else value
+
+
+def _rows(job, context):
+    axes = expand(job.get("strategy", {}), context).get("matrix", {})
+    if "include" in axes:
+        return axes["include"]
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def _together(jobs):

@@ -132,6 +132,16 @@ def test_what_no_runner_can_run_is_named_but_not_red(repository, dist):
     assert "CUDA 12.9: no runner covers SM 80, 90" in verdict.markdown()
 
 
+@pytest.mark.parametrize(("fork", "reason"), [(True, "a fork's pull request does not get"), (False, "put its address")])
+def test_cells_that_the_plan_left_out_are_named_as_not_run(repository, dist, fork, reason):
+    matrix = repository.matrix(cuda=["12.9", "13.0"], formats=["wheel"])
+    results = {"plan": "success", "build": "success"}
+    assert gate.judge(matrix, {"demo"}, results, dist, fork=fork).problems
+    verdict = gate.judge(matrix, {"demo"}, results, dist, fork=fork, left_out={"demo-cu130-py3"})
+    not_run = verdict.markdown().partition("### Not run")[2]
+    assert (verdict.problems, reason in not_run, "demo-cu130-py3" in not_run) == ((), True, True)
+
+
 @pytest.mark.parametrize(("packages", "status"), [("[]", 0), ("", 1), ("null", 1), ('["demo"]', 1)])
 def test_a_lost_plan_is_not_an_empty_plan(repository, monkeypatch, packages, status):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)

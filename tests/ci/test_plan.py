@@ -98,6 +98,62 @@ def test_a_package_is_built_with_its_users_and_in_their_job(repository, plan):
     assert builds == [{"name": "a-cu129", "cuda": 12, "cells": "a-cu129-py3,c-cu129-py3"}]
 
 
+APT = {"apt": "libnccl-dev=2.22.3-1-1", "suite": "trixie", "component": "contrib", "sha256": "1" * 64}
+SHARED, STATIC = "demo-cu129-py3-ncclshared", "demo-cu129-py3-ncclstatic"
+
+
+@pytest.fixture
+def with_nccl(repository, monkeypatch):
+    monkeypatch.delenv("GPUKILN_DEBIAN_MIRROR", raising=False)
+    repository.write("nccl/libnccl_static.a")
+
+    def matrix(*sources, nccl=("shared", "static"), **ci):
+        packages = {"demo": {"path": "demo", "abi": "none", "libraries": ["nccl"]}}
+        return repository.matrix(packages=packages, nccl=list(nccl), static_nccl={"12": list(sources)}, ci=ci)
+
+    return matrix
+
+
+@pytest.mark.parametrize(
+    ("more_sources", "ci", "arguments", "mirror", "left_out"),
+    [
+        ([], {}, ["--workflow=main"], "", [STATIC]),
+        ([{"folder": "absent"}], {}, ["--workflow=main"], "", [STATIC]),
+        ([], {"runs_on": "big"}, ["--workflow=pr", "--fork=true"], "", [STATIC]),
+        ([], {"runs_on": "big"}, ["--workflow=pr", "--fork=false"], "", []),
+        ([], {}, ["--workflow=release"], "http://127.0.0.1:1/debian", []),
+        ([{"folder": "nccl"}], {}, ["--workflow=main"], "", []),
+        ([{"url": "http://127.0.0.1:1/nccl.txz", "sha256": "2" * 64}], {}, ["--workflow=main"], "", []),
+        ([], {}, [], "", []),
+    ],
+)
+def test_static_cells_are_left_out_only_where_their_nccl_cannot_be_had(
+    with_nccl, plan, monkeypatch, more_sources, ci, arguments, mirror, left_out
+):
+    monkeypatch.setenv("GPUKILN_DEBIAN_MIRROR", mirror)
+    planned = plan(with_nccl(APT, *more_sources, **ci), *arguments)
+    assert planned["left_out"] == left_out
+    assert planned["builds"][0]["cells"] == (SHARED if left_out else f"{SHARED},{STATIC}")
+
+
+def test_a_package_with_no_cell_left_is_not_planned(with_nccl, plan):
+    planned = plan(with_nccl(APT, nccl=["static"]), "--workflow=main")
+    assert (planned["packages"], planned["builds"], planned["left_out"]) == ([], [], [STATIC])
+
+
+@pytest.mark.parametrize(("workflow", "status"), [("main", 0), ("release", 1)])
+def test_the_plan_says_which_variable_to_set_and_a_release_stops_there(with_nccl, capsys, workflow, status):
+    assert main(["ci", "plan", "-f", str(with_nccl(APT).file), "--workflow", workflow]) == status
+    assert "put its address in the repository variable GPUKILN_DEBIAN_MIRROR" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("repository_name", "status"), [("Owner/Project", 0), ("stranger/project", 2)])
+def test_a_release_to_another_repository_stops_at_the_plan(repository, monkeypatch, repository_name, status):
+    monkeypatch.setenv("GITHUB_REPOSITORY", repository_name)
+    matrix = repository.matrix(ci={"release": "github:owner/project"})
+    assert main(["ci", "plan", "-f", str(matrix.file), "--workflow=release"]) == status
+
+
 def test_what_a_package_needs_does_not_bring_in_its_other_users():
     uses = {"app": {"middle"}, "middle": {"base"}, "other": {"base"}}
     assert build_jobs.to_build({"middle"}, uses) == {"app", "middle", "base"}

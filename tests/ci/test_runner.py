@@ -26,11 +26,11 @@ REPLIES = {
 
 
 @pytest.fixture
-def faults(settings, stand_in_driver, monkeypatch):
-    monkeypatch.setattr(health, "LEAST_FREE_BYTES", 1)
-
-    def check(*defines, sm=90, driver="580"):
-        return health.faults(sm, driver, replace(settings, environ={"LD_LIBRARY_PATH": stand_in_driver(*defines)}))
+def faults(settings, stand_in_driver):
+    def check(*defines, sm=90, driver="580", disk=1):
+        return health.faults(
+            sm, driver, disk, replace(settings, environ={"LD_LIBRARY_PATH": stand_in_driver(*defines)})
+        )
 
     return check
 
@@ -55,9 +55,8 @@ def test_a_broken_runner_is_told_why(faults, defines, declared, message):
     assert message in fault
 
 
-def test_a_full_disk_is_the_runners_fault(faults, monkeypatch):
-    monkeypatch.setattr(health, "LEAST_FREE_BYTES", 10**18)
-    (fault,) = faults()
+def test_a_full_disk_is_the_runners_fault(faults):
+    (fault,) = faults(disk=10**18)
     assert "free some space" in fault
 
 

@@ -8,24 +8,27 @@ import pytest
 import yaml
 from ci.expressions import expand, holds
 from ci.replay import event, statuses
-from ci.repository import A100, H100, Repository
+from ci.repository import A100, H100, ROOT, Repository
 
-from gpukiln.ci import workflows
 from gpukiln.cli import main
 from gpukiln.core.errors import MatrixError
 
-ROOT = Path(__file__).parents[2]
 HOSTILE = 'it\'s "$(id)": #x `y` }} [[ 7*7 ]]'
 SHAPES = {
     "matrix.yaml": {},
     "own.yaml": {
         "runners": [H100, A100],
         "cuda": ["12.9", "13.0"],
-        "ci": {"nox": "scripts/nox", "sessions": ["lint"], "release": "s3://bucket/a", "nightly": "s3://bucket/b"},
+        "ci": {"nox": "scripts/nox", "sessions": ["lint"], "release": "s3://bucket/a", "nightly": "s3://bucket/b"}
+        | {"prepare": "scripts/prepare.sh", "upgrade": "monthly"},
     },
     "deep/er/matrix.yaml": {
         "runners": [H100],
+        "naming": "suffix",
         "ci": {"repository": "owner/project", "runs_on": ["self-hosted", "big"], "release": "pypi", "nightly": "dev"},
+    },
+    "hub.yaml": {
+        "ci": {"release": "github:self", "nightly": "github:owner/project", "allow_untested": True, "upgrade": "daily"},
     },
     "it's odd/matrix.yaml": {
         "runners": [H100 | {"labels": [HOSTILE, "${{ secrets.KEY }}"], "group": HOSTILE}],
@@ -43,7 +46,7 @@ def folder(tmp_path_factory):
     """The workflows of every shape of matrix, side by side in one repository."""
     repository = Repository(tmp_path_factory.mktemp("shapes") / "repository")
     for at, keys in SHAPES.items():
-        workflows.write(workflows.render(repository.matrix(at, **keys)))
+        assert ci(repository.matrix(at, **keys)) == 0
     return repository.root / ".github/workflows"
 
 
@@ -52,8 +55,8 @@ def jobs_of(path):
 
 
 def every_job(folder):
-    jobs = [(path, name, job) for path in folder.iterdir() for name, job in jobs_of(path).items() if "steps" in job]
-    assert len({path for path, _, _ in jobs}) == 19
+    jobs = [(path, name, job) for path in folder.glob("*.yml") for name, job in jobs_of(path).items() if "steps" in job]
+    assert len({path for path, _, _ in jobs}) == 25
     return jobs
 
 
@@ -79,8 +82,8 @@ def test_this_repository_commits_what_its_matrix_renders():
 def test_jobs_are_limited_and_pinned_and_expand_nothing_in_a_shell(folder):
     for _, name, job in every_job(folder):
         assert job["timeout-minutes"] > 0
-        assert name == "publish" or job["permissions"] == {"contents": "read"}
-        assert name != "publish" or job["runs-on"] == "ubuntu-24.04"
+        assert name in ("publish", "propose") or job["permissions"] == {"contents": "read"}
+        assert name not in ("publish", "propose") or job["runs-on"] == "ubuntu-24.04"
         assert "secrets." not in str(job).replace("\\\\u007b secrets.", "")
         for step in job["steps"]:
             assert re.fullmatch(r"[\w/-]+@[0-9a-f]{40}", step["uses"]) if "uses" in step else "${{" not in step["run"]
@@ -93,7 +96,8 @@ def test_the_matrix_text_arrives_unchanged(folder):
     assert expand(gpu["runs-on"], context) == {"group": HOSTILE, "labels": [HOSTILE, "${{ secrets.KEY }}"]}
     release = jobs_of(folder / "gpukiln-it-s-odd-release.yml")
     assert expand(release["build"]["runs-on"], context) == [HOSTILE]
-    assert [value for step in release["publish"]["steps"] for value in step.get("env", {}).values()] == [HOSTILE] * 2
+    variables = [step.get("env", {}) for step in release["publish"]["steps"]]
+    assert [env[name] for env in variables for name in ("REQUIREMENT", "TO") if name in env] == [HOSTILE] * 2
 
 
 @pytest.mark.parametrize(
@@ -101,6 +105,7 @@ def test_the_matrix_text_arrives_unchanged(folder):
     [
         (event("push"), True),
         (event("schedule"), True),
+        (event("merge_group"), True),
         (event("pull_request"), True),
         (event("pull_request", head="stranger/project"), False),
         (event("pull_request", head=None), False),
@@ -116,7 +121,8 @@ def test_the_gpu_workflow_guards_itself_whoever_calls_it(folder, github, admitte
 
 def test_a_fork_is_built_on_githubs_runners(folder):
     runs_on = jobs_of(folder / "gpukiln-deep-er-pr.yml")["build"]["runs-on"]
-    assert expand(runs_on, {"github": event("pull_request")}) == ["self-hosted", "big"]
+    for name in ("pull_request", "merge_group"):
+        assert expand(runs_on, {"github": event(name)}) == ["self-hosted", "big"]
     assert expand(runs_on, {"github": event("pull_request", head="stranger/project")}) == "ubuntu-24.04"
 
 
@@ -133,6 +139,23 @@ def test_the_gate_hears_of_every_job_and_a_release_uses_no_cache(folder):
     assert jobs["publish"]["permissions"]["id-token"] == "write"
     assert "actions/cache" not in str(jobs)
     assert "actions/cache/save" in str(jobs_of(folder / "gpukiln-own-main.yml"))
+
+
+def test_only_the_sessions_jobs_prepare_their_runner(folder):
+    assert [name for _, name, job in every_job(folder) if "prepare.sh" in str(job)] == ["check"] * 4
+
+
+@pytest.mark.parametrize(
+    ("workflow", "days"), [("pr", [2, 2]), ("main", [2, 2]), ("nightly", [2, 2]), ("release", [2, 14])]
+)
+def test_only_a_release_is_stored_for_long(folder, workflow, days):
+    steps = [step for job in jobs_of(folder / f"gpukiln-{workflow}.yml").values() for step in job["steps"]]
+    assert [step["with"]["retention-days"] for step in steps if "upload-artifact" in step.get("uses", "")] == days
+
+
+def test_old_nightlies_are_removed_wherever_that_can_be_done(folder):
+    keeping = {path.stem for path, _, job in every_job(folder) if "--keep 7" in str(job)}
+    assert keeping == {f"gpukiln-{shape}-nightly" for shape in ("own", "deep-er", "hub")}
 
 
 def test_check_shows_the_difference_and_writes_nothing(repository, capsys):
@@ -223,6 +246,13 @@ def test_an_option_is_never_silently_ignored(repository, arguments):
         ({"sessions": ["lint"]}, "needs a script"),
         ({"shared": ["srk"]}, "does not exist"),
         ({"release": "s3://bucket/a", "nightly": "s3://bucket/a/"}, "a place of its own"),
+        ({"release": "github:self", "nightly": "stable"}, "a place of its own"),
+        ({"release": "github:project"}, "owner/name"),
+        ({"prepare": "prepare.sh"}, "only before sessions"),
+        ({"keep_days": 91}, "for 91 days"),
+        ({"keep_nightlies": -1}, "-1"),
+        ({"test_disk": "lots"}, "not a size"),
+        ({"upgrade": "weakly"}, "did you mean weekly"),
         ({"release": "/srv/wheels"}, "does not outlast the job"),
         ({"release": "https://me:secret@example.invalid"}, "no password"),
     ],

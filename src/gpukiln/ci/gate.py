@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from gpukiln.ci import routing
+from gpukiln.ci import hosted_limits, routing
 from gpukiln.dist import run_history
 from gpukiln.model import Cell, Matrix, Runner, machine
 from gpukiln.model.manifest import Artifact, CellRun, Manifest, TestRun
@@ -19,6 +19,7 @@ class Verdict:
     cells: int
     problems: tuple[str, ...]
     gaps: tuple[str, ...]  # what no GPU tested, and none could have
+    not_run: tuple[str, ...] = ()  # why the plan left cells out, and then their ids
 
     @property
     def headline(self) -> str:
@@ -30,6 +31,9 @@ class Verdict:
         sections = [f"## {self.headline}"]
         if self.problems:
             sections.append(_preformatted(self.problems))
+        if self.not_run:
+            sections.append("### Not run")
+            sections.append(_preformatted(self.not_run))
         if self.gaps:
             sections.append("### Not tested on a GPU")
             sections.append(_preformatted(self.gaps))
@@ -37,11 +41,18 @@ class Verdict:
 
 
 def judge(
-    matrix: Matrix, packages: Set[str] | None, results: Mapping[str, str], dist: Manifest, *, fork: bool
+    matrix: Matrix,
+    packages: Set[str] | None,
+    results: Mapping[str, str],
+    dist: Manifest,
+    *,
+    fork: bool,
+    left_out: Set[str] = frozenset(),
 ) -> Verdict:
     """Decide whether the run passed.
 
-    `packages` is what the plan chose, `results` what GitHub says of each job, and `dist` all that came back.
+    `packages` is what the plan chose, all but the cells in `left_out`. `results` is what GitHub says of each job, and
+    `dist` all that came back.
     """
     must_run = {"plan": True}
     if packages is None:
@@ -49,7 +60,7 @@ def judge(
         problems.append("there is no plan to check against")
         return Verdict(cells=0, problems=tuple(problems), gaps=())
 
-    cells = [cell for cell in matrix.cells if cell.package.name in packages]
+    cells = [cell for cell in matrix.cells if cell.package.name in packages and cell.id not in left_out]
     routes = {} if fork else routing.routes(matrix, dist)
     must_run["build"] = bool(cells)
     if matrix.runners:
@@ -60,7 +71,12 @@ def judge(
     problems += _plan_problems(packages, cells, dist)
     problems += _problems_by_cell(cells, dist, _runners_by_cell(matrix, routes))
     gaps = _gaps(matrix, dist, fork)
-    return Verdict(cells=len(cells), problems=tuple(problems), gaps=tuple(gaps))
+    not_run = (
+        (f"These cells were left out, as {hosted_limits.why_no_nccl(fork=fork)}:", *sorted(left_out))
+        if left_out
+        else ()
+    )
+    return Verdict(cells=len(cells), problems=tuple(problems), gaps=tuple(gaps), not_run=not_run)
 
 
 def _job_problems(results: Mapping[str, str], must_run: Mapping[str, bool]) -> Iterator[str]:

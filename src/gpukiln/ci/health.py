@@ -12,12 +12,11 @@ from gpukiln.core.settings import Settings
 from gpukiln.host import hardware
 from gpukiln.model import machine
 
-LEAST_FREE_BYTES = 5 * 10**9  # about one environment with PyTorch
 _PATIENCE_SECONDS = 120
 
 
-def faults(sm: int, driver: str, settings: Settings) -> list[str]:
-    """What keeps this machine from serving as a runner with that SM and driver."""
+def faults(sm: int, driver: str, free_bytes: int, settings: Settings) -> list[str]:
+    """What keeps this machine from serving as a runner with that SM, driver and free space."""
     here = hardware.detect(settings)
     if not here.gpus:
         return [here.why_no_gpu]
@@ -25,7 +24,7 @@ def faults(sm: int, driver: str, settings: Settings) -> list[str]:
         *_sm_faults(here, sm),
         *_driver_faults(here, driver),
         *_kernel_faults(settings),
-        *_disk_faults(settings.home),
+        *_disk_faults(settings.home, free_bytes),
     ]
 
 
@@ -63,9 +62,9 @@ def _why_no_kernel_runs(settings: Settings) -> str:
     return last_line or f"it crashed (status {result.returncode})"
 
 
-def _disk_faults(home: Path) -> list[str]:
+def _disk_faults(home: Path, needed: int) -> list[str]:
     nearest_folder = next(folder for folder in (home, *home.parents) if folder.exists())
     free = shutil.disk_usage(nearest_folder).free
-    if free >= LEAST_FREE_BYTES:
+    if free >= needed:
         return []
-    return [f"{home} has {size(free)} free, under {size(LEAST_FREE_BYTES)}; free some space"]
+    return [f"{home} has {size(free)} free, under {size(needed)}; free some space, or lower ci.test_disk"]

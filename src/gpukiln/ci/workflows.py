@@ -1,5 +1,6 @@
 """Render the workflows from the templates in ci/, and compare them with the committed ones."""
 
+import dataclasses
 import difflib
 import json
 import re
@@ -11,15 +12,15 @@ import jinja2
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
-from gpukiln import __version__
-from gpukiln.ci import routing
+from gpukiln.ci import default_branch, destinations, installing, routing
 from gpukiln.core import files
 from gpukiln.core.errors import UsageError
 from gpukiln.core.package_files import template_folders
-from gpukiln.model import CiSettings, Matrix
-from gpukiln.publish.registry import PYPI_WORDS
+from gpukiln.core.settings import Settings
+from gpukiln.model import Matrix
 
-NAMES = ("pr", "main", "nightly", "release", "gpu")
+NAMES = ("pr", "main", "nightly", "release", "gpu", "upgrade")
+_CONSTRAINTS = "constraints"
 _MARK = "# Rendered by `gpukiln ci`"
 _TEMPLATE_FIX = "correct the template, or delete it to get gpukiln's own"
 _SPECIAL_TO_YAML_OR_GITHUB = re.compile(r"['#:${}]")
@@ -37,30 +38,44 @@ def repository_root(matrix: Matrix) -> Path:
 
 
 def paths(matrix: Matrix) -> dict[str, Path]:
-    """Each workflow's file by its name."""
+    """Each workflow's file by its name, and that of the constraints under which the jobs install gpukiln."""
     folder = repository_root(matrix) / ".github" / "workflows"
     prefix = _prefix(matrix)
-    return {name: folder / f"{prefix}-{name}.yml" for name in NAMES}
+    found = {name: folder / f"{prefix}-{name}.yml" for name in NAMES}
+    found[_CONSTRAINTS] = folder / f"{prefix}-{_CONSTRAINTS}.txt"
+    return found
 
 
-def render(matrix: Matrix) -> Rendered:
-    """Each workflow's text by its path. Nothing is written."""
-    environment = _environment(matrix)
+def render(matrix: Matrix, settings: Settings) -> Rendered:
+    """Each file's text by its path. Nothing is written."""
+    destinations.check(matrix)
+    for workflow in destinations.of(matrix.ci):
+        destinations.check_repository(matrix.ci, workflow, matrix.ci.repository)
+    environment = _environment(matrix, settings)
     source = _source(matrix)
     mark = f"{_MARK} from {json.dumps(source.as_posix())}"
+    is_wanted = {"gpu": matrix.runners, "upgrade": matrix.ci.upgrade, _CONSTRAINTS: not matrix.ci.nox}
     rendered: dict[Path, str | None] = {}
     for name, path in paths(matrix).items():
         present = _present_text(path)
         is_ours = present.startswith(mark)
-        if name == "gpu" and not matrix.runners:
+        if not is_wanted.get(name, True):
             if is_ours:
                 rendered[path] = None
             continue
         if present and not is_ours:
             raise UsageError(f"{path} was not rendered from {source}, and is in the way", "rename or delete it")
-        header = f"{mark}: do not edit.\n# Change that file or the template ci/{name}.yml.j2, and run it again.\n"
-        rendered[path] = header + _render_template(environment, f"{name}.yml.j2")
+        rendered[path] = f"{mark}: do not edit.\n{_content(name, environment)}"
     return rendered
+
+
+def _content(name: str, environment: jinja2.Environment) -> str:
+    if name == _CONSTRAINTS:
+        return (
+            f"# gpukiln is tested with these versions. A job installs those that it needs.\n{installing.constraints()}"
+        )
+    text = _render_template(environment, f"{name}.yml.j2")
+    return f"# Change that file or the template ci/{name}.yml.j2, and run it again.\n{text}"
 
 
 def drift(rendered: Rendered) -> dict[Path, str]:
@@ -87,18 +102,6 @@ def write(rendered: Rendered) -> None:
             files.write(path, text)
 
 
-def destination_kind(destination: str) -> str:
-    """Say whether a destination is a bucket, an index or a folder.
-
-    To publish there, a job needs a role, a token or a branch respectively.
-    """
-    if destination.startswith("s3://"):
-        return "bucket"
-    if "://" in destination or destination.lower() in PYPI_WORDS:
-        return "index"
-    return "folder"
-
-
 def _source(matrix: Matrix) -> Path:
     """The matrix's file, from the top of the repository."""
     file = matrix.root.resolve() / matrix.file.name
@@ -122,7 +125,7 @@ def _present_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
-def _environment(matrix: Matrix) -> jinja2.Environment:
+def _environment(matrix: Matrix, settings: Settings) -> jinja2.Environment:
     """Set up Jinja, with `[[ ]]` for values because `{{ }}` is GitHub's.
 
     The user's templates come first, and reach gpukiln's own as gpukiln/NAME.
@@ -139,39 +142,43 @@ def _environment(matrix: Matrix) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"quote": _quote, "literal": _literal, "destination_kind": destination_kind}
-    environment.globals |= _variables(matrix)
+    environment.filters |= {"quote": _quote, "literal": _literal, "destination_kind": destinations.kind}
+    environment.globals |= _variables(matrix, settings)
     return environment
 
 
-def _variables(matrix: Matrix) -> dict[str, object]:
+def _variables(matrix: Matrix, settings: Settings) -> dict[str, object]:
     """The fields that the templates receive, the user's too."""
     source = _source(matrix)
     gpu_jobs = []
     for job, runner in routing.gpu_jobs(matrix).items():
         gpu_jobs.append((job, runner, routing.majors(matrix, runner)))
+    branch = default_branch.find(matrix.ci, repository_root(matrix), settings)
     return {
-        "ci": matrix.ci,
+        "ci": dataclasses.replace(matrix.ci, branch=branch),
         "prefix": _prefix(matrix),
         "matrix_file": source.as_posix(),
         "folder": source.parent.as_posix(),
-        "install": _gpukiln_requirement(matrix.ci),
+        "lock_file": matrix.lock_file.name,
+        "install": _requirement(matrix, settings),
         "gpu_jobs": gpu_jobs,
     }
 
 
-def _gpukiln_requirement(ci: CiSettings) -> str:
-    """What the jobs give pip in order to install gpukiln."""
-    if ci.install:
-        return ci.install
-    for destination in (ci.release, ci.nightly):
-        if destination and destination_kind(destination) == "bucket":
-            return f"gpukiln[s3]=={__version__}"
-    return f"gpukiln=={__version__}"
+def _requirement(matrix: Matrix, settings: Settings) -> str | jinja2.Undefined:
+    """With a nox script, the lack of one matters only to a template of the user's that asks for it."""
+    try:
+        return installing.requirement(matrix.ci, settings)
+    except UsageError as error:
+        if not matrix.ci.nox:
+            raise
+        return jinja2.StrictUndefined(hint=error.message)
 
 
 def _quote(value: object) -> str:
     """Text, or a list of it, as a YAML value. GitHub would evaluate an expression even in quotes."""
+    if isinstance(value, jinja2.Undefined):
+        str(value)  # raises, with the name of what is missing
     text = json.dumps(value, ensure_ascii=False)
     if "${{" in text:
         raise UsageError(f"{text} would be run as an expression in a workflow", "write it without ${{")

@@ -6,31 +6,34 @@ examples:
   gpukiln ci plan --base main                 the build jobs for the commits since main
   gpukiln ci route                            which runner would test what is in dist
   gpukiln ci health --sm 90 --driver 580      is this machine fit to be that runner?
+  gpukiln ci pages --from site                would GitHub Pages take this folder?
 """
 
 import argparse
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpukiln.ci import build_jobs, changes, gate, health, routing, workflows
+from gpukiln.ci import build_jobs, changes, destinations, gate, health, hosted_limits, installing, routing, workflows
 from gpukiln.cli import options
 from gpukiln.cli.terminal import Terminal
-from gpukiln.core.errors import UsageError
+from gpukiln.core.errors import KilnError, UsageError
 from gpukiln.core.settings import Settings
-from gpukiln.model import Matrix, manifest
+from gpukiln.model import CiSettings, Matrix, manifest, nightly
 from gpukiln.model.sm import Sm
 from gpukiln.sources import project
 
-_STEPS = ("plan", "route", "gate", "health")
+_STEPS = ("plan", "route", "gate", "health", "pages")
 _OPTIONS_BY_STEP = {
     None: ("check",),
-    "plan": ("base",),
+    "plan": ("base", "workflow", "fork"),
     "route": ("from",),
-    "gate": ("from", "packages", "results", "fork"),
-    "health": ("sm", "driver"),
+    "gate": ("from", "packages", "left_out", "results", "fork"),
+    "health": ("sm", "driver", "disk"),
+    "pages": ("from",),
 }
 _DOTTED_NUMBERS = re.compile(r"[0-9]+(\.[0-9]+)*")
 
@@ -41,21 +44,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_matrix_arguments(parser)
     add = parser.add_argument_group("options of the steps").add_argument
     add("--base", metavar="COMMIT", help="plan: only the packages that changed between this and HEAD")
-    add("--from", metavar="DIR", type=Path, help="route, gate: what was built (default: dist beside the matrix)")
+    add("--workflow", metavar="NAME", help="plan: for this workflow, such as pr; leaves out what it cannot build")
+    add("--from", metavar="DIR", type=Path, help="route, gate: what was built (default: dist); pages: the site")
     add("--packages", metavar="JSON", help="gate: the packages that plan chose")
+    add("--left-out", metavar="JSON", help="gate: the cells that plan left out")
     add("--results", metavar="'JOB=RESULT ...'", help="gate: how each job ended")
-    add("--fork", choices=("true", "false"), help="gate: whether the code is a fork's, which no GPU runner gets")
+    add("--fork", choices=("true", "false"), help="plan, gate: whether the code is a fork's pull request")
     add("--sm", type=Sm.parse, help="health: the runner's SM")
     add("--driver", metavar="VERSION", help="health: the oldest driver that the runner may have")
+    add("--disk", metavar="SIZE", type=options.size, help="health: the free space that it must have (default: 12GB)")
 
 
 def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:
     _refuse_other_steps_options(args)
     if args.step == "health":
         return _health(args, settings, terminal)
+    if args.step == "pages":
+        return _pages(getattr(args, "from"), terminal)
     whole, selected = options.load_matrix(args)
     if args.step == "plan":
-        return _plan(args.base, selected, settings, terminal)
+        return _plan(args, selected, settings, terminal)
     if selected.cells != whole.cells:
         raise UsageError("the workflows serve the whole matrix", "leave out the selectors")
     dist = getattr(args, "from") or whole.root / "dist"
@@ -63,7 +71,7 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
         return _route(dist, whole, settings, terminal)
     if args.step == "gate":
         return _gate(args, dist, whole, terminal)
-    return _render(whole, terminal, check=bool(args.check))
+    return _render(whole, settings, terminal, check=bool(args.check))
 
 
 def _refuse_other_steps_options(args: argparse.Namespace) -> None:
@@ -73,15 +81,15 @@ def _refuse_other_steps_options(args: argparse.Namespace) -> None:
             if name in allowed or getattr(args, name) is None:
                 continue
             command = f"gpukiln ci {step}" if step else "gpukiln ci"
-            raise UsageError(f"--{name} does not apply here", f"it belongs to {command}")
+            raise UsageError(f"--{name.replace('_', '-')} does not apply here", f"it belongs to {command}")
 
 
-def _render(matrix: Matrix, terminal: Terminal, *, check: bool) -> int:
-    rendered = workflows.render(matrix)
+def _render(matrix: Matrix, settings: Settings, terminal: Terminal, *, check: bool) -> int:
+    rendered = workflows.render(matrix, settings)
     diffs = workflows.drift(rendered)
     terminal.document(
         {
-            "workflows": [str(path) for path in rendered if rendered[path]],
+            "workflows": [str(path) for path in rendered if rendered[path] and path.suffix == ".yml"],
             "stale": [str(path) for path in diffs],
         }
     )
@@ -98,25 +106,52 @@ def _render(matrix: Matrix, terminal: Terminal, *, check: bool) -> int:
             terminal.say(f"{action} {path}")
     if not matrix.lock_file.exists():
         terminal.warn(f"with no {matrix.lock_file.name}, each job picks its own toolchain: run gpukiln lock")
+    if installing.is_by_name(matrix.ci):
+        terminal.warn("ci.install has no address, so the jobs run whatever their index serves under that name")
     return 0
 
 
-def _plan(base: str | None, matrix: Matrix, settings: Settings, terminal: Terminal) -> int:
+def _plan(args: argparse.Namespace, matrix: Matrix, settings: Settings, terminal: Terminal) -> int:
     uses = project.uses(matrix)
-    packages = changes.packages_to_build(base, matrix, uses, settings, terminal)
+    packages = changes.packages_to_build(args.base, matrix, uses, settings, terminal)
+    left_out = []
+    if args.workflow:
+        destinations.check_repository(matrix.ci, args.workflow, settings.environ.get("GITHUB_REPOSITORY"))
+        left_out = _left_out(args, matrix, packages, settings, terminal)
+    cells = tuple(cell for cell in matrix.cells if cell.id not in left_out)
+    packages &= {cell.package.name for cell in cells}
     builds = []
     rows = []
-    for job in build_jobs.build_jobs(matrix, packages, uses):
+    for job in build_jobs.build_jobs(replace(matrix, cells=cells), packages, uses):
         cell_ids = [cell.id for cell in job.cells]
         builds.append({"name": job.name, "cuda": job.cuda_major, "cells": ",".join(cell_ids)})
         rows.append((job.name, " ".join(cell_ids)))
     if rows:
         terminal.table(rows, header=("job", "cells"))
-    else:
+    elif not left_out:
         terminal.say("No package was touched, so there is nothing to build.")
-    stamp = int(f"{datetime.now(UTC):%Y%m%d%H%M}")
-    _set_outputs({"packages": sorted(packages), "builds": builds, "stamp": stamp}, settings, terminal)
+    stamp = nightly.stamp(datetime.now(UTC))
+    outputs = {"packages": sorted(packages), "builds": builds, "left_out": left_out, "stamp": stamp}
+    _set_outputs(outputs, settings, terminal)
     return 0
+
+
+def _left_out(
+    args: argparse.Namespace, matrix: Matrix, packages: Set[str], settings: Settings, terminal: Terminal
+) -> list[str]:
+    """The packages' cells that GitHub's runners cannot build in this run. A release may lack none."""
+    fork = args.fork == "true"
+    if matrix.ci.runs_on and not fork:
+        return []
+    chosen = replace(matrix, cells=tuple(cell for cell in matrix.cells if cell.package.name in packages))
+    cell_ids = hosted_limits.cells_without_nccl(chosen, settings)
+    if not cell_ids:
+        return []
+    reason = hosted_limits.why_no_nccl(fork=fork)
+    if args.workflow == "release":
+        raise KilnError(f"the release would lack {', '.join(cell_ids)}", reason)
+    terminal.warn(f"{', '.join(cell_ids)} are left out, as {reason}")
+    return cell_ids
 
 
 def _route(dist: Path, matrix: Matrix, settings: Settings, terminal: Terminal) -> int:
@@ -139,24 +174,28 @@ def _gate(args: argparse.Namespace, dist: Path, matrix: Matrix, terminal: Termin
     came_back = manifest.Manifest()
     if (dist / manifest.FILE_NAME).exists():
         came_back = manifest.read(dist)
+    left_out = _names(args.left_out or "") or set()
     verdict = gate.judge(
         matrix,
-        packages=_planned_packages(args.packages or ""),
+        packages=_names(args.packages or ""),
         results=_job_results(args.results or ""),
         dist=came_back,
         fork=args.fork == "true",
+        left_out=left_out,
     )
     ok = not verdict.problems
     terminal.outcome("ok" if ok else "failed", verdict.headline, details="\n".join(verdict.problems))
+    if verdict.not_run:
+        terminal.outcome("skipped", "Not run", details="\n".join(verdict.not_run))
     if verdict.gaps:
         terminal.outcome("skipped", "Not tested on a GPU", details="\n".join(verdict.gaps))
     terminal.job_summary(verdict.markdown())
-    terminal.document({"ok": ok, "problems": verdict.problems, "untested": verdict.gaps})
+    terminal.document({"ok": ok, "problems": verdict.problems, "untested": verdict.gaps, "not_run": sorted(left_out)})
     return 0 if ok else 1
 
 
-def _planned_packages(text: str) -> set[str] | None:
-    """Read --packages; None if it is no JSON list.
+def _names(text: str) -> set[str] | None:
+    """Read --packages or --left-out; None if it is no JSON list.
 
     A plan that failed leaves an empty text, which must not pass for an empty plan.
     """
@@ -181,7 +220,8 @@ def _job_results(text: str) -> dict[str, str]:
 def _health(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:
     if args.sm is None or not _DOTTED_NUMBERS.fullmatch(args.driver or ""):
         raise UsageError("health needs the runner's SM and driver", "give them as in --sm 90 --driver 580")
-    faults = health.faults(args.sm.number, args.driver, settings)
+    free_bytes = CiSettings.test_disk if args.disk is None else args.disk
+    faults = health.faults(args.sm.number, args.driver, free_bytes, settings)
     if faults:
         headline = "The runner is broken; no package is to blame"
         terminal.outcome("failed", headline, details="\n".join(faults))
@@ -189,6 +229,19 @@ def _health(args: argparse.Namespace, settings: Settings, terminal: Terminal) ->
         headline = "The runner is healthy"
         terminal.outcome("ok", headline)
     terminal.job_summary(f"**{headline}.**")
+    terminal.document({"ok": not faults, "problems": faults})
+    return 1 if faults else 0
+
+
+def _pages(checkout: Path | None, terminal: Terminal) -> int:
+    if not checkout or not checkout.is_dir():
+        raise UsageError("pages needs the site's folder", "give a checkout of the Pages branch, as in --from site")
+    faults = hosted_limits.pages_faults(checkout)
+    if faults:
+        fix = f"fix: lower ci.keep_nightlies, or publish to {CiSettings.OWN_RELEASES}, which keeps packages off Pages"
+        terminal.outcome("failed", "GitHub Pages cannot take the site", details="\n".join([*faults, fix]))
+    else:
+        terminal.outcome("ok", "GitHub Pages can take the site")
     terminal.document({"ok": not faults, "problems": faults})
     return 1 if faults else 0
 

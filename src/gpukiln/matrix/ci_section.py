@@ -6,12 +6,13 @@ from pathlib import PurePosixPath
 from gpukiln.matrix.document import Node
 from gpukiln.matrix.hints import quoted
 from gpukiln.matrix.keys import Key, KeyTable
-from gpukiln.matrix.parsers import matching, parse_count, parse_flag, split_labels
+from gpukiln.matrix.parsers import matching, one_of, parse_count, parse_flag, split_labels
 from gpukiln.matrix.reader import Fields, Invalid, Reader
+from gpukiln.matrix.sizes import parse_size
 from gpukiln.model import CiSettings
 
 CI_KEYS: KeyTable = {
-    "branch": Key("text", f"The default branch (default: {CiSettings.branch})."),
+    "branch": Key("text", "The default branch (default: what git says)."),
     "repository": Key("text", "owner/name: GPU jobs then come from the default branch."),
     "runs_on": Key("texts", "The labels of the runners that build."),
     "minutes": Key("minutes", "A build or GPU job's time limit."),
@@ -22,17 +23,24 @@ CI_KEYS: KeyTable = {
     "release": Key("text", "Where a tag is published."),
     "nightly": Key("text", "Where nightly builds are published."),
     "allow_untested": Key("flag", "Also publish what no GPU has tested."),
+    "prepare": Key("text", "A script of the repository that readies GitHub's runner for each of sessions."),
+    "keep_nightlies": Key("count", "How many nightlies stay published; 0 for all.", CiSettings.keep_nightlies),
+    "keep_days": Key("days", "How long GitHub keeps a run's artifacts.", CiSettings.keep_days),
+    "test_disk": Key("size", "The free space that a GPU runner must have, such as 12GB."),
+    "upgrade": Key("schedule", "How often a pull request upgrades the lock."),
 }
 
 MIN_MINUTES = 1
 MAX_MINUTES = 5 * 24 * 60  # GitHub's limit for a self-hosted job
+MAX_DAYS = 90  # and for a public repository's artifacts
+SCHEDULES = ("daily", "weekly", "monthly")
 
 _PLAIN_LINE = r"""(?x)
     (?! .* \$\{\{ )                     # no expression for GitHub to evaluate
     [^\x00-\x1f\x7f-\x9f\u2028\u2029]+  # no control character or line break
 """
 
-_parse_branch = matching(r"\w[\w./-]*", "a branch name", "use letters, digits and . _ / -")
+_parse_branch = matching(CiSettings.BRANCH_PATTERN, "a branch name", "use letters, digits and . _ / -")
 _parse_repository = matching(r"[\w.-]+/[\w.-]+", "a GitHub repository", "write it as owner/name")
 _parse_script_path = matching(r"[\w.][\w./-]*", "a script's path", "write it relative to the matrix, as in scripts/nox")
 _parse_session = matching(r"\w[\w.-]*", "a nox session", "give its name, as in lint")
@@ -46,9 +54,13 @@ _parse_address = matching(
 
 def read_ci(reader: Reader, node: Node | None) -> CiSettings:
     fields = reader.fields(node, "ci", CI_KEYS)
+    keep_nightlies = fields.value("keep_nightlies", parse_count)
+    test_disk = fields.value("test_disk", parse_size)
+    branch = fields.value("branch", _parse_branch)
     ci = CiSettings(
         runs_on=split_labels(fields.value_list("runs_on", _parse_line)),
-        branch=fields.value("branch", _parse_branch) or CiSettings.branch,
+        branch=branch or CiSettings.branch,
+        branch_is_given=bool(branch),
         repository=fields.value("repository", _parse_repository),
         minutes=fields.value("minutes", _parse_minutes) or CiSettings.minutes,
         install=fields.value("install", _parse_line),
@@ -58,6 +70,11 @@ def read_ci(reader: Reader, node: Node | None) -> CiSettings:
         release=fields.value("release", _parse_destination),
         nightly=fields.value("nightly", _parse_destination),
         allow_untested=fields.value("allow_untested", parse_flag) or False,
+        prepare=fields.value("prepare", _parse_script),
+        keep_nightlies=CiSettings.keep_nightlies if keep_nightlies is None else keep_nightlies,
+        keep_days=fields.value("keep_days", _parse_days) or CiSettings.keep_days,
+        test_disk=CiSettings.test_disk if test_disk is None else test_disk,
+        upgrade=fields.value("upgrade", one_of("schedule", SCHEDULES)),
     )
     _check_combinations(reader, fields, ci)
     return ci
@@ -70,9 +87,23 @@ def _check_combinations(reader: Reader, fields: Fields, ci: CiSettings) -> None:
     if ci.sessions and "nox" not in fields:
         message = "sessions needs a script that runs your noxfile"
         reader.report(fields["sessions"], message, "add  nox: scripts/nox")
-    if ci.nightly and ci.nightly == ci.release:
+    if ci.prepare and "sessions" not in fields:
+        reader.report(fields["prepare"], "prepare runs only before sessions", "list some, or leave prepare out")
+    if ci.nightly and ci.release and _place("nightly", ci.nightly) == _place("release", ci.release):
         message = "nightly and release are the same place"
         reader.report(fields["nightly"], message, "give nightly a place of its own")
+
+
+def _place(workflow: str, destination: str) -> str:
+    """Where a destination has its indexes. For GitHub's releases, that is a folder of the Pages branch."""
+    return CiSettings.PAGES_FOLDERS[workflow] if destination.startswith("github:") else destination
+
+
+def _parse_days(text: str) -> int:
+    days = parse_count(text)
+    if not 1 <= days <= MAX_DAYS:
+        raise Invalid(f"GitHub cannot keep an artifact for {days} days", f"give 1 to {MAX_DAYS}")
+    return days
 
 
 def _parse_minutes(text: str) -> int:
@@ -94,8 +125,13 @@ def _parse_existing_path(reader: Reader, text: str) -> str:
 
 
 def _parse_destination(text: str) -> str:
-    """Parse a place to publish to: an address, or a folder of the gh-pages branch."""
+    """Parse a place to publish to: an address, a repository's releases, or a folder of the gh-pages branch."""
     line = _parse_line(text)
+    if line.lower().startswith("github:"):
+        repository = line.partition(":")[2].strip(" /")
+        if repository.lower() == "self":
+            return CiSettings.OWN_RELEASES
+        return f"github:{_parse_repository(repository)}"
     if "://" in line:
         return _parse_address(line).rstrip("/")
     folder = PurePosixPath(line)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from gpukiln.model import facts, wheel_variant
 from gpukiln.model.sm import Targets
@@ -324,17 +324,27 @@ class Runner:
 class CiSettings:
     """How the GitHub Actions workflows run. Paths are relative to the matrix."""
 
+    BRANCH_PATTERN: ClassVar = r"\w[\w./-]*"
+    OWN_RELEASES: ClassVar = "github:self"  # as a destination: the repository that the workflow runs in
+    PAGES_FOLDERS: ClassVar = {"release": "stable", "nightly": "nightly"}  # for the indexes of a github: destination
+
     branch: str = "main"
     repository: str | None = None  # owner/name
     runs_on: tuple[str, ...] = ()  # the labels of the runners that build; empty: GitHub's own
     minutes: int = 120
-    install: str | None = None  # a pip requirement; None: this release of gpukiln
+    install: str | None = None  # a pip requirement; None: wherever this copy of gpukiln came from
     nox: str | None = None  # a script of the repository that runs nox, in place of `install`
     sessions: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()  # a change here touches every package
     release: str | None = None  # destinations
     nightly: str | None = None
     allow_untested: bool = False
+    branch_is_given: bool = False  # if not, rendering asks git for it
+    prepare: str | None = None  # a script that readies GitHub's runner for each of `sessions`
+    keep_nightlies: int = 7  # 0: all
+    keep_days: int = 2  # of a run's artifacts
+    test_disk: int = 12 * 10**9  # the free bytes that a GPU runner must have: an environment with PyTorch, and a dist
+    upgrade: str | None = None  # how often a pull request upgrades the lock
 
 
 @dataclass(frozen=True)

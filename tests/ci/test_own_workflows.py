@@ -1,0 +1,83 @@
+"""This repository's workflows, each job with nothing on its disk. `nox -s replay` shows how much each takes.
+
+The GPU job is not replayed, as these packages' kernels need a real GPU.
+"""
+
+import json
+
+import pytest
+from ci.replay import PULL_REQUEST, QUEUE, Run, event, outer_env
+from ci.repository import ROOT, Repository
+from ci.runner_disk import PROMISED_BYTES, RunnerDisk
+
+from gpukiln.ci import build_jobs
+from gpukiln.core import files
+from gpukiln.matrix import load
+from gpukiln.toolchain import nccl_apt
+
+pytestmark = pytest.mark.slow
+
+MATRIX = load(ROOT / "matrix.yaml")
+BUILDS = [job.name for job in build_jobs.build_jobs(MATRIX, {cell.package.name for cell in MATRIX.cells}, {})]
+SESSIONS_PASSED = {"check": {"result": "success", "outputs": {}}}  # they have a test of their own
+
+
+@pytest.fixture(scope="module")
+def origin(tmp_path_factory):
+    return Repository(tmp_path_factory.mktemp("own") / "origin").copy_this_project()
+
+
+@pytest.fixture
+def start(origin, settings, runners_python, tmp_path_factory):
+    """Start a run. Afterwards, show what each job took, and fail if one took more than a runner is sure to have."""
+    disk = RunnerDisk(tmp_path_factory.mktemp("disk"), runners_python)
+    runs = []
+
+    def new_run(github, **fields):
+        runs.append(Run(origin.root, disk, github, outer_env(settings), **fields))
+        return runs[-1]
+
+    yield new_run
+    files.remove(disk.folder)
+    for run in runs:
+        for job, steps in run.peaks.items():
+            shown = [f"{step} {peak / 10**9:.1f}" for step, peak in steps.items()]
+            print(f"\n{job}: {max(steps.values()) / 10**9:.1f} GB ({', '.join(shown)})")
+            assert max(steps.values()) < PROMISED_BYTES
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_a_build_job(origin, start, settings, name):
+    run = start(event("push"), variables={"GPUKILN_DEBIAN_MIRROR": nccl_apt._mirror(settings)})
+    run.replay(origin.workflow("main"), only={"plan"}).replay(origin.workflow("main"), only={"build"}, row=name)
+    assert run.results == {"plan": "success", "build": "success"}, run.log
+
+
+@pytest.mark.parametrize("session", MATRIX.ci.sessions)
+def test_a_session(origin, start, session):
+    run = start(event("push")).replay(origin.workflow("main"), only={"check"}, row=session)
+    assert run.results == {"check": "success"}, run.log
+
+
+def test_a_fork(origin, start):
+    origin.propose(PULL_REQUEST, {"packages/sok/NOTES.md": "Words."}, merge=True)
+    run = start(event("pull_request", head="stranger/project"), jobs=dict(SESSIONS_PASSED))
+    run.replay(origin.workflow("pr"), only={"plan", "build", "route", "gpu", "gate"})
+    assert [run.results[job] for job in ("build", "gpu", "gate")] == ["success", "skipped", "success"], run.log
+    assert "The gate is green: 8 of 8" in run.summary
+    assert "sok-cu129-py311-ncclstatic" in run.summary.partition("### Not run")[2]
+
+
+def test_a_merge_queue_with_no_variables(origin, start):
+    origin.propose(QUEUE.format(branch="main"), {"packages/cudamat/NOTES.md": "Words."}, {"NOTES.md": "More."})
+    run = start(event("merge_group")).replay(origin.workflow("pr"), only={"plan", "build", "route"})
+    assert set(run.results.values()) == {"success"}, run.log
+    routes = json.loads(run.jobs["route"]["outputs"]["routes"])
+    assert routes == {"gpu-h100": {"cuda12": "cudamat-cu129-py3", "cuda13": "cudamat-cu130-py3"}}
+
+
+def test_an_upgrade_with_no_variables(origin, start):
+    run = start(event("schedule")).replay(origin.workflow("upgrade"), only={"lock"})
+    assert run.results == {"lock": "success"}, run.log
+    (lock,) = [stored for name, stored in run.artifacts["upgrade"].items() if name.name == "lock"]
+    assert "[[static_nccl]]" in lock.read_text()
