@@ -15,14 +15,26 @@ from pathlib import Path
 
 import pytest
 
+from gpukiln import matrix
+from gpukiln.build.container import embedded_podman
 from gpukiln.core import files
+from gpukiln.core.progress import Reporter
+from gpukiln.core.settings import Settings
+from gpukiln.model import facts
+from gpukiln.toolchain import lock
+from gpukiln.toolchain.provision import Provisioner
+from gpukiln.toolchain.requirements import PODMAN
 from support import docker_daemon, ordinary_user
-from support.projects import Project, output
+from support.namespaces import needs_containers
+from support.projects import Project, another_home, member, output
 from support.repositories import Upstream, git_server
 from support.scripted import left_in_out, with_script
 
+pytestmark = needs_containers
+
 USER = docker_daemon.GROUP
 CELL = "tiny-cu129-py312"
+IMAGE = "localhost/another:1"
 PROXY = "http://someone:hunter2@127.0.0.1:1"
 SEEING = """
 env | grep -i _proxy= | sort >$OUT/proxies
@@ -188,8 +200,8 @@ def test_an_interrupted_build_leaves_no_container(users, daemon, ending):
 
 
 @pytest.fixture(scope="module")
-def image(daemon, tmp_path_factory):
-    """An image that is unlike ours: this machine's shells and glibc, a user, variables, and a banner."""
+def image_to_import(tmp_path_factory):
+    """The arguments for an image unlike ours: this machine's shells and glibc, a user, variables, and a banner."""
     root = tmp_path_factory.mktemp("image")
     libraries = Path("usr/lib", sysconfig.get_config_var("MULTIARCH"))
     for folder in (libraries, "usr/bin", "usr/lib64", "usr/share", "etc", "home/app", "tmp"):
@@ -210,19 +222,45 @@ def image(daemon, tmp_path_factory):
     (root / "tmp").chmod(0o1777)
     with tarfile.open(root.with_suffix(".tar"), "w") as tar:
         tar.add(root, ".")
-    changes = ['ENTRYPOINT ["/banner"]', "ENV FLAVOUR=plain PATH=/opt/none CC=false", "USER app", "WORKDIR /home/app"]
-    name = "localhost/another:1"
-    daemon.docker("import", *(f"--change={change}" for change in changes), root.with_suffix(".tar"), name)
-    return name
+    changes = ['ENTRYPOINT ["/banner"]', "USER app", "WORKDIR /home/app"]
+    changes += ["ENV FLAVOUR=plain", "ENV PATH=/opt/none", "ENV CC=false"]
+    return [*(f"--change={change}" for change in changes), root.with_suffix(".tar"), IMAGE]
 
 
-def test_a_named_image_lends_its_files_and_variables_but_not_its_user_or_entry_point(roots, image):
-    with_script(roots, "cp /usr/share/flavour $OUT/file; echo $FLAVOUR >$OUT/variable")
-    roots.matrix(image=image, formats=["wheel", "conda"])
-    run = roots.build()
+def check_named_image(project):
+    with_script(project, "cp /usr/share/flavour $OUT/file; echo $FLAVOUR >$OUT/variable")
+    project.matrix(image=IMAGE, formats=["wheel", "conda"])
+    run = project.build()
     assert left_in_out(run) == {"file": b"the image's own\n", "variable": b"plain\n"}
     assert len(run.artifacts(".conda")) == 1
-    assert roots.shell("echo $FLAVOUR $PWD; id -u").out == "plain /project\n0\n"
+    assert project.shell("echo $FLAVOUR $PWD; id -u").out == "plain /project\n0\n"
+
+
+def test_a_named_image_lends_its_files_and_variables_but_not_its_user_or_entry_point(roots, daemon, image_to_import):
+    daemon.docker("import", *image_to_import)
+    check_named_image(roots)
+
+
+@pytest.mark.slow
+def test_so_it_does_in_the_embedded_podman(roots, settings, image_to_import, tmp_path):
+    home = another_home(tmp_path / "home", settings)
+    roots.env = {"GPUKILN_HOME": str(home), "GPUKILN_ENGINE": "embedded"}
+    own = Settings.from_environ(roots.environ())
+    locked = lock.current(matrix.load(roots.root / "matrix.yaml"), own, Reporter())
+    prefix = Provisioner(locked, own, Reporter()).conda_env(PODMAN, None, facts.PLATFORMS[facts.DEFAULT_PLATFORM])
+    env = embedded_podman.set_up(prefix, own, IMAGE).environment(own)
+    output("podman", "import", *image_to_import, env=env)
+    check_named_image(roots)
+
+
+@pytest.mark.slow
+def test_stock_cibuildwheel_takes_what_render_writes(roots):
+    roots.edit("matrix.yaml", "- conda\n", "")
+    assert roots.run("render").status == 0
+    folder = roots.root / "rendered" / CELL
+    output(folder / "build.sh", env=roots.environ(PATH=f"{Path(sys.executable).parent}:{roots.env['PATH']}"))
+    (wheel,) = folder.glob("wheelhouse/*.whl")
+    assert member(wheel, "out/fetched") == b"from the web"
 
 
 def test_the_reason_that_docker_cannot_start_is_its_own_line_and_not_its_last(roots):

@@ -183,6 +183,17 @@ def test_a_server_that_asks_for_too_long_a_pause_is_left_at_once(serve, read, pa
     assert (len(server.requests), pauses) == (1, [])
 
 
+def test_a_compilers_line_number_is_not_taken_for_a_status():
+    assert not retries.may_pass("a.c:503:1: error: expected ';'\n  503 | int a\nfailed: 429 tests")
+
+
+def test_a_busy_proxy_is_asked_again(serve, read):
+    proxy = serve(Answer(503), Answer(403))
+    with pytest.raises(UnreachableError, match="403"):
+        read(f"https://{HOST}:1/file", https_proxy=proxy.url)
+    assert len(proxy.requests) == 2
+
+
 def test_an_interrupted_run_stops_a_pause(monkeypatch):
     monkeypatch.undo()
     begun, outcome = threading.Event(), []

@@ -18,7 +18,10 @@ PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504, *range(520, 528)})  
 _FIRST_PAUSE_SECONDS = 0.5
 _WAKE_SECONDS = 0.1
 # How uv, py-rattler, git and apt say that a server is busy, or that it has hung up.
-_BUSY = re.compile(r"(status (client|server) error \(|returned error: |HTTP |failed: |  )(408|429|50[0234]|52[0-7])\b")
+_STATUS = f"({'|'.join(map(str, sorted(PASSING_STATUSES)))})"
+_BUSY = re.compile(
+    rf"(status (client|server) error \(|returned error: |HTTP |Tunnel connection failed: ){_STATUS}\b|  {_STATUS}  [A-Z]"
+)
 _HUNG_UP = re.compile(
     r"connection reset by peer|handshake eof|connection was non-properly terminated|error in the pull function"
     r"|SSL_ERROR_SYSCALL|unexpected eof while reading|empty reply from server|early EOF|kex_exchange_identification"
