@@ -8,20 +8,56 @@ from dataclasses import dataclass
 import pytest
 
 from gpukiln import cli
+from gpukiln.core import retries
 from gpukiln.publish import merging
 from support.artifacts import make_dist
+from support.github import REPOSITORY, github_server
 from support.servers import s3_environ, s3_server
 from support.sites import Place
 
 
 @pytest.fixture(autouse=True)
 def no_real_accounts(monkeypatch, tmp_path):
-    """No key, token or proxy of the developer's reaches a client, and S3's default endpoint is never used."""
+    """No key, token or proxy of the developer's reaches a client, and no service's default address is ever used."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "UV_", "TWINE_", "GITHUB_", "ACTIONS_")) or name.upper().endswith("_PROXY"):
+        if name.startswith(("AWS_", "UV_", "TWINE_", "GITHUB_", "GH_", "ACTIONS_")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     for name, value in {**s3_environ("http://127.0.0.1:1"), "HOME": str(tmp_path / "home")}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("GITHUB_API_URL", "http://127.0.0.1:1")
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    with github_server(tmp_path_factory.mktemp("github")) as server:
+        for name, value in server.environ.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def pages(tmp_path):
+    return tmp_path / "the pages"
+
+
+@pytest.fixture
+def to_github(tmp_path_factory, kiln, hub, pages):
+    """Publish these artifacts to the loopback repository."""
+
+    def run(*specs, options=(), pages=pages):
+        dist = tmp_path_factory.mktemp("dist")
+        make_dist(dist, *specs)
+        return kiln("publish", "--from", dist, "--to", f"github:{REPOSITORY}", "--pages", pages, *options)
+
+    return run
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds of each wait for a server, none of which is really made."""
+    seconds = []
+    monkeypatch.setattr(retries, "sleep", seconds.append)
+    return seconds
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,8 @@ import json
 import posixpath
 import re
 import threading
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
+from urllib.request import urlopen
 
 from gpukiln.model import manifest
 from gpukiln.publish.stores import BucketStore, Folder
@@ -70,3 +71,20 @@ class Meddled:
             return getattr(self.store, name)(path, *rest)
 
         return counted if name in ("add", "swap", "delete", "read") else getattr(self.store, name)
+
+
+def offered(pages):
+    """The names of the files on the indexes of a folder for Pages. Asserts that each link gives the right bytes."""
+    links, beside = {}, {}
+    for page in pages.glob("simple/*/*/index.html"):
+        for link, sha256, described in re.findall(r'href="(.*?)#sha256=(\w+)".*?sha256=(\w+)', page.read_text()):
+            url = urljoin(page.as_uri(), link)
+            links[url], beside[f"{url}.metadata"] = sha256, described
+    for page in pages.glob("conda/*/repodata.json"):
+        repodata = json.loads(page.read_bytes())
+        base = repodata["info"].get("base_url", page.as_uri())
+        links |= {urljoin(base, name): record["sha256"] for name, record in repodata["packages.conda"].items()}
+    for url, sha256 in (links | beside).items():
+        with urlopen(url) as answer:
+            assert hashlib.sha256(answer.read()).hexdigest() == sha256
+    return {unquote(url.rpartition("/")[2]) for url in links}

@@ -1,8 +1,9 @@
-"""Check a dist, then add it to a folder, an S3 bucket or a package index. No published file is ever replaced.
+"""Check a dist, then add it to a folder, an S3 bucket, GitHub or a package index. No published file is ever replaced.
 
 examples:
   gpukiln publish --to site --dry-run          run every check, and list what would be added
   gpukiln publish --to s3://bucket/wheels      pip indexes, a conda channel and the report
+  gpukiln publish --to github:acme/demo        the files on releases, and the rest in gh-pages/
   gpukiln publish --to pypi                    wheels only; needs  naming: suffix  in the matrix
   gpukiln publish --to site --yank FILE --reason "wrong results on SM 120"
 """
@@ -17,6 +18,7 @@ from gpukiln.cli import options
 from gpukiln.cli.terminal import Mark, Terminal
 from gpukiln.core.errors import UsageError
 from gpukiln.core.settings import Settings
+from gpukiln.publish.github.site import GitHubSite
 from gpukiln.publish.values import Change
 
 _WORDS = {"added": "added", "present": "already there", "skipped": "left out", "yanked": "yanked", "removed": "removed"}
@@ -25,7 +27,12 @@ _DRY_RUN_WORDS = _WORDS | {"added": "to add", "yanked": "to yank", "removed": "t
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--to", required=True, metavar="DEST", help="a folder, s3://BUCKET/PREFIX, pypi, testpypi or an upload URL")
+    add(
+        "--to",
+        required=True,
+        metavar="DEST",
+        help="a folder, s3://BUCKET/PREFIX, github:OWNER/REPO, pypi, testpypi or an upload URL",
+    )
     add("--from", dest="dist", metavar="DIR", type=Path, default=Path("dist"), help="the dist folder (default: dist)")
     add("--only", action="append", default=[], metavar="ID-GLOB", help="cells whose id matches; can be repeated")
     add("--dry-run", action="store_true", help="run every check and change nothing")
@@ -39,6 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep", type=int, metavar="N", help="remove all but the newest N nightlies (.dev versions) of each package")
     add("--yank", action="append", default=[], metavar="FILE", help="yank a published file, and publish nothing")
     add("--reason", metavar="TEXT", help="why it is yanked, which installers show")
+    add = parser.add_argument_group("for GitHub").add_argument
+    add("--pages", metavar="FOLDER", type=Path, help="the folder for GitHub Pages (default: gh-pages)")
     add = parser.add_argument_group("for a package index").add_argument
     add("--client", choices=("uv", "twine"), help="what uploads (default: uv, and twine for testpypi)")
     add("--check-url", metavar="URL", help="the address that pip installs from (default: simple/ below --to)")
@@ -52,7 +61,7 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
         raise UsageError("--only does not narrow --yank", "name each file with a --yank of its own")
     if args.yank and args.keep is not None:
         raise UsageError("--keep does not go with --yank", "give --keep to a publish")
-    target = publish.destination(args.to, settings, client=args.client, check_url=args.check_url)
+    target = publish.destination(args.to, settings, client=args.client, check_url=args.check_url, pages=args.pages)
     if args.yank:
         changes = target.yank(args.yank, reason, dry_run=args.dry_run)
     else:
@@ -67,6 +76,8 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
             keep=args.keep,
         )
     _show(changes, target.name, args.dry_run, terminal)
+    if isinstance(target, GitHubSite) and not args.dry_run:
+        terminal.say(f"Commit and push {target.pages}, so that GitHub Pages serves the indexes.")
     rows = [dataclasses.asdict(change) for change in changes]
     terminal.document({"destination": target.name, "dry_run": args.dry_run, "files": rows})
     return 0

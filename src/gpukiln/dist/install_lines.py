@@ -52,7 +52,8 @@ class Writer:
         names = [_with_extras(choice.name, extras), *(member.name for member in needs.members[1:])]
         words = []
         for name, member in zip(names, needs.members, strict=True):
-            words.append(f"{name} @ {self.root}/{quote(member.path)}#sha256={member.sha256}")
+            address = member.url or f"{self.root}/{quote(member.path)}"
+            words.append(f"{name} @ {address}#sha256={member.sha256}")
         torch = None if host.torch else torch_builds.choose(needs.requirements, choice.cuda, min(host.sms))
         if torch:
             words.append(torch.requirement)

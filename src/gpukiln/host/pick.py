@@ -88,13 +88,15 @@ class Catalogue:
 
     def locate(self, artifact: Artifact) -> str:
         """The artifact's path on this machine, or else its address."""
+        if artifact.url:
+            return artifact.url
         if self.folder:
             return str(self.folder / artifact.path)
         return self._address(artifact)
 
     def lacks(self, artifact: Artifact) -> bool:
         """Whether the file is known to be missing."""
-        return self.folder is not None and not (self.folder / artifact.path).is_file()
+        return self.folder is not None and not artifact.url and not (self.folder / artifact.path).is_file()
 
     def reader(self, installer: str) -> needs.Reader:
         """Reads what comes with each file, among those that are here and that the installer can take."""
@@ -105,7 +107,7 @@ class Catalogue:
         return f"{self.url}/{quote(artifact.path)}"
 
     def _metadata(self, artifact: Artifact) -> bytes:
-        if self.folder:
+        if self.folder and not artifact.url:
             return metadata.read(self.folder / artifact.path)
         address = self._address(artifact) + metadata.SUFFIX
         return _download(address, self.settings) or b""

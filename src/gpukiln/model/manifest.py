@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import types
 import typing
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from gpukiln.model.wheel_variant import WheelVariant
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
+
+_ADDRESS = re.compile(r"https?://[^/\s]+(/[\w.%~-]+){2,}", re.ASCII)
 
 Status = Literal["built", "cached", "failed", "unavailable"]
 T = TypeVar("T")
@@ -121,6 +124,7 @@ class Artifact:
     wheel_variant: WheelVariant | None = None  # only uv installs such a wheel, given wheel_variant.UV_OPTIONS
     not_shut_out: tuple[str, ...] = ()  # what its build could reach, if that had no container
     uploaded: float | None = dataclasses.field(default=None, compare=False)  # when a site got it, in seconds since 1970
+    url: str | None = None  # its address, where a site does not hold the file at `path` itself
 
     def __post_init__(self) -> None:
         if not self.abi:
@@ -206,6 +210,9 @@ def loads(text: str | bytes, origin: str) -> Manifest:
     for path in _paths(manifest):
         if path and _leaves_folder(path):
             raise UsageError(f"{origin} lists {path!r}, which leaves its folder", "delete it and run gpukiln build")
+    for artifact in manifest.artifacts:
+        if artifact.url and not _ADDRESS.fullmatch(artifact.url):
+            raise UsageError(f"{origin} lists {artifact.url!r}, which is not a file's address", "restore that file")
     return manifest
 
 

@@ -1,4 +1,4 @@
-"""Add a dist to a folder, a bucket or a package index: check everything, then send files, then list them."""
+"""Add a dist to a folder, a bucket, GitHub or a package index: check everything, then send files, then list them."""
 
 import os
 from collections.abc import Sequence, Set
@@ -16,6 +16,8 @@ from gpukiln.core.settings import Settings
 from gpukiln.model import manifest
 from gpukiln.model.manifest import Artifact, Manifest
 from gpukiln.publish import checks, source_states
+from gpukiln.publish.github import site as github
+from gpukiln.publish.github.repository import Repository
 from gpukiln.publish.registry import PYPI_WORDS, Client, Registry
 from gpukiln.publish.site import Site
 from gpukiln.publish.stores import BucketStore, Folder
@@ -25,19 +27,30 @@ __all__ = ["destination", "publish"]
 
 
 def destination(
-    place: str, settings: Settings, *, client: Client | None = None, check_url: str | None = None
+    place: str,
+    settings: Settings,
+    *,
+    client: Client | None = None,
+    check_url: str | None = None,
+    pages: Path | None = None,
 ) -> Destination:
-    """The destination that `place` names, as it follows `--to`."""
+    """The destination that `place` names, as it follows `--to`. For GitHub, `pages` is the folder for Pages."""
+    is_github = place.strip().lower().startswith(github.SCHEME)
+    if pages and not is_github:
+        raise UsageError("--pages is for a github: destination", "leave it out, or give --to github:OWNER/REPO")
     scheme = place.partition("://")[0].lower() if "://" in place else ""
     if place.lower() in PYPI_WORDS or scheme in ("http", "https"):
         return Registry(place, settings, client, check_url)
     if client or check_url:
         raise UsageError("--client and --check-url are for a package index", "leave them out")
+    if is_github:
+        repository = Repository(place.partition(":")[2], settings.environ)
+        return github.GitHubSite(repository, (pages or github.DEFAULT_PAGES).expanduser().resolve(), settings.environ)
     if scheme == "s3":
         return Site(BucketStore(Bucket(place, settings)), settings.environ)
     if scheme == "file":
         return _folder(unquote(urlsplit(place).path), settings)
-    fix = "give a folder, s3://BUCKET/PREFIX, pypi, testpypi, or an index's upload URL"
+    fix = "give a folder, s3://BUCKET/PREFIX, github:OWNER/REPO, pypi, testpypi, or an index's upload URL"
     if scheme:
         raise UsageError(f"cannot publish to a {scheme}:// address", fix)
     if not place.strip():
@@ -73,9 +86,12 @@ def publish(
         removed = site.removed() if site and taken else set()
         to_send = tuple(artifact for artifact in taken if (artifact.path, artifact.sha256) not in removed)
         release = Release(dist, to_send, selected.cells, keep)
+        limit = max_size or target.max_size
+        if isinstance(target, github.GitHubSite):  # nobody is allowed more there
+            limit = min(max_size or github.LARGEST_ASSET, github.LARGEST_ASSET)
         objections = [
             *checks.cells(release.cells),
-            *checks.artifacts(dist, release.artifacts, allow_untested, max_size or target.max_size),
+            *checks.artifacts(dist, release.artifacts, allow_untested, limit),
         ]
         if not taken:
             checks.refuse(objections)
@@ -83,7 +99,7 @@ def publish(
         present, conflicts = target.survey(release)
         objections += source_states.within(release.artifacts, present)
         checks.refuse(objections + conflicts)
-        expiring = site.expiring(release) if site and keep else []
+        expiring = site.foresee(release, reporter) if site else []
         if not dry_run:
             target.receive(release, present, reporter)
     return _changes(selected, release, present) + [Change(path, "removed") for path in expiring]
@@ -125,7 +141,7 @@ def _to_send(selected: Manifest, target: Destination) -> tuple[Artifact, ...]:
     for artifact in selected.artifacts:
         if artifact.format in target.formats and artifact.yanked is None:
             untested = not checks.passed_on_gpu(artifact)
-            artifacts.append(replace(artifact, untested=untested))
+            artifacts.append(replace(artifact, untested=untested, url=None))
     return tuple(artifacts)
 
 

@@ -1,6 +1,6 @@
 """How a published manifest grows. No file's name ever leaves it, so none is used twice."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 
 from gpukiln.dist import run_history
@@ -41,6 +41,12 @@ def pruned(published: Manifest, release: Release) -> Manifest:
     removed = {artifact.path: artifact.sha256 for artifact in expired}
     kept = tuple(artifact for artifact in published.artifacts if artifact.path not in removed)
     return replace(published, artifacts=kept, removed=(*published.removed, *removed.items()))
+
+
+def moved(published: Manifest, addresses: Mapping[str, str | None]) -> Manifest:
+    """The published manifest with these addresses, which are given by path."""
+    artifacts = [replace(artifact, url=addresses.get(artifact.path, artifact.url)) for artifact in published.artifacts]
+    return replace(published, artifacts=tuple(artifacts))
 
 
 def yanked(published: Manifest, paths: Collection[str], reason: str) -> Manifest:

@@ -44,8 +44,10 @@ class Site:
         _, published = self._manifest()
         return set(published.removed)
 
-    def expiring(self, release: Release) -> list[str]:
-        """The paths of the nightlies that `release` would push out."""
+    def foresee(self, release: Release, reporter: Reporter) -> list[str]:
+        """The paths of the nightlies that `release`, to which nothing objects, would push out. Writes nothing."""
+        if release.keep is None:
+            return []
         _, published = self._manifest()
         after = self._merged(published, release)
         return sorted(path for path, _ in set(after.removed) - set(published.removed))
@@ -57,8 +59,9 @@ class Site:
         present = set()
         objections = list(_nightlies(release.artifacts, published.artifacts))
         objections += source_states.against(release.artifacts, published.artifacts)
+        hashes = self._stored_hashes(release, published, paths)
         for artifact in release.artifacts:
-            stored_sha256 = self._store.sha256(artifact.path) if artifact.path in paths else None
+            stored_sha256 = hashes.get(artifact.path)
             listed_sha256 = listed.get(artifact.path)
             acceptable = (None, artifact.sha256)
             if stored_sha256 not in acceptable or listed_sha256 not in acceptable:
@@ -91,12 +94,28 @@ class Site:
                 self._commit(lambda published: merging.yanked(published, paths, reason))
         return [Change(path, "yanked") for path in paths]
 
+    def _stored_hashes(self, release: Release, published: Manifest, paths: Set[str]) -> dict[str, str]:
+        """By path, the sha256 of what lies under each arriving name, listed or not."""
+        hashes = {}
+        for artifact in release.artifacts:
+            if artifact.path in paths and (sha256 := self._store.sha256(artifact.path)):
+                hashes[artifact.path] = sha256
+        return hashes
+
+    def _held(self, artifacts: Sequence[Artifact]) -> set[str]:
+        """Paths among which are those of the `artifacts` that can be fetched."""
+        return self._store.paths()
+
+    def _refuse_other_kind(self, published: Manifest) -> None:
+        if any(artifact.url for artifact in published.artifacts):
+            fix = f"publish with --to github:OWNER/REPO --pages {self.name}"
+            raise UsageError(f"{self.name} lists files that lie on GitHub's releases", fix)
+
     def _merged(self, published: Manifest, release: Release) -> Manifest:
+        """The manifest as it will be once the files of `release` are there."""
         grown = merging.added(published, release, int(time.time()))
-        if release.keep is None:
-            return grown
         arriving = {artifact.path for artifact in release.artifacts}
-        return merging.pruned(merging.reconciled(grown, self._store.paths() | arriving), release)
+        return merging.pruned(merging.reconciled(grown, self._held(published.artifacts) | arriving), release)
 
     def _delete_removed(self) -> None:
         """Delete the files that the pages no longer list, also those that a stopped publish left."""
@@ -138,9 +157,11 @@ class Site:
         if stored is None:
             return None, Manifest()
         try:
-            return stored, manifest.loads(stored.content, f"{self.name}/{manifest.FILE_NAME}")
+            published = manifest.loads(stored.content, f"{self._store.name}/{manifest.FILE_NAME}")
         except UsageError as error:  # its own remedy, to delete the file, would forget what was published
             raise UsageError(error.message, "upgrade gpukiln, restore that file, or publish elsewhere") from None
+        self._refuse_other_kind(published)
+        return stored, published
 
     def _commit(self, change: Callable[[Manifest], Manifest]) -> None:
         self._until_settled(partial(self._write_manifest, change))
@@ -156,8 +177,9 @@ class Site:
 
     def _write_manifest(self, change: Callable[[Manifest], Manifest]) -> bool:
         stored, published = self._manifest()
-        paths = self._store.paths()  # after the manifest, which a rival writes after its files
-        merged = merging.reconciled(change(published), paths)
+        changed = change(published)
+        held = self._held(changed.artifacts)  # after the manifest, which a rival writes after its files
+        merged = merging.reconciled(changed, held)
         return self._update(manifest.FILE_NAME, merged.dumps().encode(), stored)
 
     def _write_pages(self) -> bool:
@@ -195,12 +217,12 @@ class Site:
         return described
 
     def _read_metadata(self, artifacts: Sequence[Artifact]) -> None:
-        paths = self._store.paths()
+        paths = self._held(artifacts)
         names = [artifact.path + metadata.SUFFIX for artifact in artifacts if artifact.path in paths]
         for name, stored in self._read_all(names).items():
             if stored is None:
                 fix = "restore it, publish that artifact again, or delete the artifact too"
-                raise KilnError(f"{self.name}/{name} is missing, so the indexes were left as they were", fix)
+                raise KilnError(f"{self._store.name}/{name} is missing, so the indexes were left as they were", fix)
             self._described[name.removesuffix(metadata.SUFFIX)] = stored.content
 
     def _read_all(self, paths: Collection[str]) -> dict[str, SiteFile | None]:

@@ -31,12 +31,15 @@ def write(dist: Path, manifest: Manifest) -> None:
 
 
 def describe(dist: Path, manifest: Manifest) -> dict[str, bytes]:
-    """The metadata of each artifact that is in `dist` and passed its audit, by its path."""
+    """The metadata of each artifact that is in `dist`, or has an address, and passed its audit, by its path."""
     described = {}
     for artifact in manifest.artifacts:
         file = dist / artifact.path
+        beside = dist / (artifact.path + metadata.SUFFIX)
         if artifact.audit.ok and file.is_file():
             described[artifact.path] = metadata.read(file)
+        elif artifact.url and artifact.is_usable and beside.is_file():
+            described[artifact.path] = beside.read_bytes()
     return described
 
 

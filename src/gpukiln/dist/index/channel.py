@@ -42,13 +42,16 @@ def has_our_form(subdir: str, content: bytes) -> bool:
     """Whether the repodata is, to the byte, what `pages` writes for the packages that it lists."""
     try:
         document = json.loads(content)
-        return content == _text(subdir, document["packages.conda"], document["removed"])
-    except (ValueError, KeyError, TypeError):
+        base_url = document["info"].get("base_url")
+        return content == _text(subdir, document["packages.conda"], document["removed"], base_url)
+    except (ValueError, KeyError, TypeError, AttributeError):
         return False
 
 
 def _repodata(subdir: str, packages: Sequence[Artifact], described: Mapping[str, bytes]) -> bytes:
+    """Packages that lie elsewhere must lie together, as repodata can name only one place for them (CEP 15)."""
     by_name = {package.file_name: package for package in packages}
+    base_url = None
     build_numbers = conda_order.build_numbers(packages)
     records = {}
     removed = []
@@ -62,12 +65,14 @@ def _repodata(subdir: str, packages: Sequence[Artifact], described: Mapping[str,
             "sha256": package.sha256,
             "size": package.size,
         }
+        if package.url:
+            base_url = package.url.rpartition("/")[0] + "/"
         if package.path in build_numbers:
             records[name]["build_number"] = build_numbers[package.path]
-    return _text(subdir, records, removed)
+    return _text(subdir, records, removed, base_url)
 
 
-def _text(subdir: str, records: Mapping[str, object], removed: Sequence[str]) -> bytes:
+def _text(subdir: str, records: Mapping[str, object], removed: Sequence[str], base_url: str | None) -> bytes:
     document = {
         "info": {"subdir": subdir},
         "packages": {},
@@ -75,4 +80,6 @@ def _text(subdir: str, records: Mapping[str, object], removed: Sequence[str]) ->
         "removed": sorted(removed),
         "repodata_version": 1,
     }
+    if base_url:
+        document |= {"info": {"subdir": subdir, "base_url": base_url}, "repodata_version": 2}
     return json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"

@@ -19,6 +19,7 @@ from gpukiln.model.manifest import Artifact
 
 _API_VERSION = "1.1"
 _VARIANTS = "-variants.json"
+_OUR_WHEELS = r'(?:\.\./\.\./\.\./wheels/|[^"]+/releases/download/gpukiln-)'  # how a link to one starts
 # What `_page` writes, with links to projects or to wheels.
 _OUR_HTML = re.compile(
     rb"""<!DOCTYPE html>
@@ -27,9 +28,10 @@ _OUR_HTML = re.compile(
 <meta name="pypi:repository-version" content="[\d.]+">
 <title>.*</title></head>
 <body><h1>.*</h1>
-(?:<a href="(?:[^"/]+/"|[^"/]+-variants\.json\#|\.\./\.\./\.\./wheels/[^"]+" data-core-metadata=).*</a><br>
+(?:<a href="(?:[^"/]+/"|[^"/]+-variants\.json\#|%b[^"]+" data-core-metadata=).*</a><br>
 )*</body></html>
 """
+    % _OUR_WHEELS.encode()
 )
 
 
@@ -76,7 +78,7 @@ def has_our_form(name: str, content: bytes) -> bool:
 
 
 def _is_our_entry(entry: Mapping[str, str]) -> bool:
-    return entry["url"].startswith("../../../wheels/") or entry["url"].endswith(_VARIANTS)
+    return bool(re.match(_OUR_WHEELS, entry["url"])) or entry["url"].endswith(_VARIANTS)
 
 
 def indexes(wheels: Sequence[Artifact]) -> dict[str, dict[str, list[Artifact]]]:
@@ -175,7 +177,7 @@ def _entry(wheel: Artifact, metadata: bytes) -> dict[str, Any]:
     """A wheel as a JSON page lists it."""
     entry = {
         "filename": wheel.file_name,
-        "url": f"../../../{quote(wheel.path)}",  # a bare + would reach S3 as a space
+        "url": wheel.url or f"../../../{quote(wheel.path)}",  # a bare + would reach S3 as a space
         "hashes": {"sha256": wheel.sha256},
         "size": wheel.size,
         "core-metadata": {"sha256": hashlib.sha256(metadata).hexdigest()},
