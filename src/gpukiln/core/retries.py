@@ -20,7 +20,8 @@ _WAKE_SECONDS = 0.1
 # How uv, py-rattler, git and apt say that a server is busy, or that it has hung up.
 _STATUS = f"({'|'.join(map(str, sorted(PASSING_STATUSES)))})"
 _BUSY = re.compile(
-    rf"(status (client|server) error \(|returned error: |HTTP |Tunnel connection failed: ){_STATUS}\b|  {_STATUS}  [A-Z]"
+    rf"(status (client|server) error \(|returned error: |HTTP |Tunnel connection failed: ){_STATUS}\b"
+    rf"|  {_STATUS}  [A-Z]"
 )
 _HUNG_UP = re.compile(
     r"connection reset by peer|handshake eof|connection was non-properly terminated|error in the pull function"
