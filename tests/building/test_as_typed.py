@@ -1,8 +1,8 @@
 """A call that the tracer cannot wholly follow is never replayed, and --verify checks the rest."""
 
-import marshal
 import re
 
+from gpukiln.guest.compiler import header as header_format
 from gpukiln.guest.compiler.call import digest
 from support.projects import output
 from support.scripted import left_in_out, with_script
@@ -79,14 +79,14 @@ def forge(cache, old, new):
     for path in cache.glob("objects/*/calls/*/*"):
         data = path.read_bytes()
         end = 8 + int.from_bytes(data[:8])
-        header, rest = marshal.loads(data[8:end]), data[end:]
+        header, rest = header_format.unpack(data[8:end]), data[end:]
         if old not in rest:
             continue
         rest = results = rest.replace(old, new)
         for index, (name, mode, size, _) in enumerate(header["results"]):
-            header["results"][index] = (name, mode, size, digest(rest[:size]))
-            rest = rest[size:]
-        packed = marshal.dumps(header)
+            header["results"][index] = (name, mode, size, digest(rest[: int(size)]))
+            rest = rest[int(size) :]
+        packed = header_format.pack(header)
         path.unlink()
         path.with_name(path.name[:-64] + digest(packed)).write_bytes(len(packed).to_bytes(8) + packed + results)
 

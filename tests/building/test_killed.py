@@ -3,13 +3,11 @@
 import json
 import os
 import signal
-import time
 import uuid
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
+from support.processes import processes_with, wait_until
 from support.projects import another_home, engine_for_another_home
 
 STALL = """\
@@ -20,23 +18,6 @@ if {condition}:
 """
 IN_SDIST = "not os.path.exists('PKG-INFO')"
 IN_WHEEL = "os.path.exists('PKG-INFO')"
-
-
-def processes_with(text):
-    """The processes, on the host or in a container, that have this text in their variables or arguments."""
-    found = set()
-    for path in [*Path("/proc").glob("[0-9]*/environ"), *Path("/proc").glob("[0-9]*/cmdline")]:
-        with suppress(OSError):
-            if text.encode() in path.read_bytes():
-                found.add(int(path.parent.name))
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.fixture

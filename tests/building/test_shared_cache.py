@@ -52,6 +52,15 @@ def test_a_bucket_serves_artifacts_and_objects_to_other_machines_and_survives_da
     assert run.artifacts(".whl")[0].read_bytes() == good
 
 
+def test_a_failed_build_resumes_on_another_machine(server, machine):
+    shared = {**server.environ, "GPUKILN_CACHE": server.new_url()}
+    failing = machine("failing", **shared)
+    failing.write("tiny/csrc/two.cu", "#error not today\n")
+    assert failing.run("build").status == 1
+    run = machine("next", **shared).build()
+    assert (run.count("replayed"), run.count("device_compiles")) == (1, 1)
+
+
 def test_a_dead_server_costs_one_warning(machine):
     run = machine("alone", GPUKILN_CACHE="s3://nowhere/cache", **s3_environ("http://127.0.0.1:1")).build()
     assert run.statuses == {"built"}

@@ -18,7 +18,7 @@ def is_held(path):
 
 def test_once_the_first_lets_the_others_go_only_the_very_same_call_waits(tmp_path, monkeypatch):
     monkeypatch.setattr(turns, "SLOTS", str(tmp_path))
-    call = SimpleNamespace(key="command", macros=[], folders=["include"], steady=str)
+    call = SimpleNamespace(key="command", macros=[], folders=["include"], steady=str, is_nvcc=False)
 
     def held():
         return sum(map(is_held, tmp_path.iterdir()))
@@ -36,9 +36,9 @@ def test_once_the_first_lets_the_others_go_only_the_very_same_call_waits(tmp_pat
 def test_a_compiler_takes_further_slots_only_while_no_other_waits(tmp_path, monkeypatch):
     monkeypatch.setattr(slots, "SLOTS", str(tmp_path))
     other = slots.hold(f"{tmp_path}/waiting", fcntl.LOCK_SH)
-    first = slots.take(4, 7)
+    first = slots.take(4, 7, each=1, memory=4)
     os.close(other)
-    second = slots.take(4, 7)
+    second = slots.take(4, 7, each=1, memory=4)
     assert (len(first), len(second)) == (1, 3)
     for slot in (*first, *second):
         os.close(slot)

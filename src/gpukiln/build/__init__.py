@@ -10,7 +10,8 @@ The flow, and where to read on:
     index      the manifest, the pip indexes and the channel     output_folder.py
 
 runner.py takes several jobs at once from provision to conda, and cache/ saves them the work that was done before.
-rounds.py has it go again for a cell whose backend asks for more than the lock has.
+rounds.py has it go again for a cell whose backend asks for more than the lock has. shards/ spreads the compiles over
+several machines, and costs/ has them planned by what they took before.
 """
 
 import platform
@@ -50,6 +51,7 @@ def build(
     # Load.
     locked = lock.current(whole, settings, reporter)
     planner = Planner(whole, locked, options.out, options.nightly, settings, reporter, post=options.post)
+    planner.leave_out(options.objects)
     dist = OutputFolder(options.out, settings, selected.cells)
 
     # Plan.
@@ -65,6 +67,11 @@ def build(
             pending.append(job)
 
     try:
+        if pending and options.scheduler:
+            from gpukiln.build.shards import cluster
+
+            cluster.compile_on(options.scheduler, pending, planner, options, reporter)
+
         # Provision, wheel, audit, conda, audit.
         if pending:
             from gpukiln.build import rounds  # most of the tool, which a run with nothing to do need not load

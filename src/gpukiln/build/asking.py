@@ -123,7 +123,7 @@ def _ask_all(cells: Collection[Cell], planner: Planner, reporter: Reporter) -> d
             reporter.progress(job.cell.id, None)
             files.remove(resources.work.path / job.cell.id)
 
-    with open_resources(planner, static_nccl, limits.compilers, reporter) as resources:
+    with open_resources(planner, static_nccl, limits, reporter) as resources:
         process.in_parallel([partial(ask, job, resources) for job in jobs], limits.cells)
     return errors
 

@@ -5,8 +5,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpukiln.guest.compiler.forecast import USUAL_BYTES
+
 GIB = 1 << 30
-_PER_COMPILER = 3 * GIB  # what one nvcc thread can take on template-heavy code
 _SPARE_CELLS = 2  # beyond the compilers, as a cell spends part of its time waiting on containers and files
 _MOST_CELLS = 12
 
@@ -15,15 +16,16 @@ _MOST_CELLS = 12
 class Budget:
     compilers: int  # compiler processes and nvcc threads together, over all cells
     cells: int
+    memory: int  # in bytes. Fewer compilers run at once if their sources are known to need more than their part of it
 
 
 def size(cores: int, memory: int, jobs: int | None) -> Budget:
     """The budget for this many cores and bytes. `jobs`, the user's own limit, takes the place of the cores."""
-    fit_in_memory = memory // _PER_COMPILER
+    fit_in_memory = memory // USUAL_BYTES
     compilers = max(1, min(jobs or cores, fit_in_memory))
     if jobs == 1:
-        return Budget(compilers, cells=1)
-    return Budget(compilers, cells=min(compilers + _SPARE_CELLS, _MOST_CELLS))
+        return Budget(compilers, cells=1, memory=memory)
+    return Budget(compilers, cells=min(compilers + _SPARE_CELLS, _MOST_CELLS), memory=memory)
 
 
 def of_this_machine(jobs: int | None, cgroups: Path = Path("/sys/fs/cgroup")) -> Budget:

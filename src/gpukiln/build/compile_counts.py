@@ -3,6 +3,19 @@
 from collections import Counter
 from pathlib import Path
 
+from gpukiln.core import files
+
+NAMES = (
+    "replayed",
+    "compiled",
+    "uncached",
+    "device_compiles",
+    "device_hits",
+    "links",
+    "links_replayed",
+    "started",
+    "verified",
+)
 _STEP_EVENTS = ("device_compiles", "device_hits", "verified")  # too many to list in a log
 
 
@@ -21,6 +34,25 @@ def count(folder: Path) -> Counter[str]:
 def differences(folder: Path) -> list[str]:
     """Under --verify, the files that the cache would have given otherwise than the compiler did."""
     return [line.removeprefix("differs ") for line in calls(folder) if line.startswith("differs ")]
+
+
+def take(folder: Path) -> list[str]:
+    """The lines so far, which then count no more."""
+    lines = _lines(folder / "compiles")
+    files.remove(folder / "compiles")
+    return lines
+
+
+def credit(folder: Path, earlier: list[str]) -> None:
+    """Count what was compiled just before a build as that build's own work, and not as what it replayed."""
+    lines = take(folder)
+    for line in earlier:
+        event, _, subject = line.partition(" ")
+        if event == "compiled" and f"replayed {subject}" in lines:
+            lines.remove(f"replayed {subject}")
+        if event != "replayed":
+            lines.append(line)
+    files.write(folder / "compiles", "".join(f"{line}\n" for line in lines))
 
 
 def _lines(path: Path) -> list[str]:

@@ -1,24 +1,16 @@
 """What the compilers of one container are doing, from the events that their wrappers write as they go."""
 
 import ast
-import glob
 import posixpath
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpukiln.build.growing_file import GrowingFile
-from gpukiln.guest.compiler import arguments
+from gpukiln.guest.compiler import arguments, trials
 from gpukiln.guest.compiler.cell import ACTIVITY
 
-_ONLY_READS = (
-    *("-E", "--preprocess", "-M", "--generate-dependencies", "-MM", "--generate-nonsystem-dependencies"),
-    *("-dryrun", "--dryrun"),
-)
 _MOST_FAILURES = 100
 _NO_FILE = ("-", "/dev/null", "__cmake_determine_cuda")
-_SCRATCH_FOLDER = re.compile(r"^/tmp/(?!build/)|/meson-private/")
-_NAME_OF_A_TRIAL = re.compile(r"test|check|probe|detect|dummy|empty|^a$|^tmp", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -123,16 +115,6 @@ class CompilerActivity:
         return Call(
             is_nvcc=is_nvcc,
             file=file,
-            compiles=bool(sources) and not arguments.having(options, *_ONLY_READS),
-            is_trial=has_no_result or self._is_made_for_a_trial(path),
+            compiles=bool(sources) and not arguments.having(options, *arguments.ONLY_READING),
+            is_trial=has_no_result or trials.is_made_for_a_trial(path, self._project),
         )
-
-    def _is_made_for_a_trial(self, path: str) -> bool:
-        """Whether a script wrote the file to test the compiler. It may also generate real sources, or copy them."""
-        stem = posixpath.basename(path).partition(".")[0]
-        if not _SCRATCH_FOLDER.search(path) and not _NAME_OF_A_TRIAL.search(stem):
-            return False
-        if path.endswith(arguments.SOURCES):
-            return not any(self._project.rglob(glob.escape(posixpath.basename(path))))
-        namesakes = self._project.rglob(f"{glob.escape(stem)}.*")
-        return not any(file.name.endswith(arguments.SOURCES) for file in namesakes)

@@ -49,6 +49,12 @@ def install(folder: Path) -> None:
     files.write(folder / _SCRIPT, shell_scripts.text(_SCRIPT))
 
 
+def left_in(folder: Path) -> dict[str, Path]:
+    """What a build has left in its container's folder, by the places that it had in the container."""
+    folders = {place: folder / name for place, name in _LEFT_AT.items()}
+    return {place: path for place, path in folders.items() if path.is_dir()}
+
+
 class FailedTrees:
     """Those of one matrix's cells."""
 
@@ -59,8 +65,7 @@ class FailedTrees:
     def keep(self, job: Job, stage: str, work: Path) -> bool:
         """Take the tree out of the cell's work folder. False if the build did not get as far as having one."""
         purpose: Format = "conda" if (work / "conda/left/project").is_dir() else "wheel"
-        left = [work / purpose / name for name in _LEFT_AT.values()]
-        left = [path for path in left if path.is_dir()]
+        left = left_in(work / purpose).values()
         if not left:
             return False
         folder = holds.hold(self._home / "failed" / f"{self._key(job)}-{uuid.uuid4().hex[:12]}", self._home)

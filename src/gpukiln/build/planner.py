@@ -57,10 +57,20 @@ class Planner:
         ]
         self._snapshots: dict[str, Snapshot] = {}
 
+    def leave_out(self, folders: Collection[Path]) -> None:
+        """These are no package's sources either. It has no effect once a job has been made."""
+        self._not_sources += folders
+
     def with_lock(self, locked: Lock) -> "Planner":
         """The planner for a lock that has since grown. The sources are not read again."""
         planner = copy.copy(self)
         planner.lock = locked
+        return planner
+
+    def without_sources(self) -> "Planner":
+        """The planner for another machine, which gets the sources with its jobs."""
+        planner = copy.copy(self)
+        planner._snapshots = {}
         return planner
 
     def jobs(self, cells: Collection[Cell]) -> list[Job]:

@@ -38,10 +38,9 @@ def render(whole: Matrix, selected: Matrix, out: Path, settings: Settings, repor
     planner = Planner(whole, locked, out, None, settings, reporter)
     jobs = planner.jobs(selected.cells)
     static_nccl = NcclArchives.acquire([job.cell for job in jobs], planner, reporter)
-    compilers = budget.of_this_machine(None).compilers
 
     folders = {}
-    with open_resources(planner, static_nccl, compilers, reporter) as resources:
+    with open_resources(planner, static_nccl, budget.of_this_machine(None), reporter) as resources:
         for job in jobs:
             cell_id = job.cell.id
             try:

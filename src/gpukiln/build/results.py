@@ -15,6 +15,8 @@ class Options:
     verify: bool = False  # build again with no cache, and compare
     verbose: bool = False  # give the reporter each cell's log as it grows
     post: bool = False  # a nightly sorts above the project's own version
+    objects: tuple[Path, ...] = ()  # shards' folders
+    scheduler: str | None = None  # the address of a Dask cluster that compiles first
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+from gpukiln.build.budget import Budget
 from gpukiln.build.container.maker import ContainerMaker
 from gpukiln.build.loaded_tools import LoadedTools
 from gpukiln.build.nccl_archives import NcclArchives
@@ -20,6 +21,7 @@ class RunResources:
     """The parts install and start nothing until a cell needs it."""
 
     planner: Planner
+    limits: Budget
     static_nccl: NcclArchives
     work: WorkFolder
     containers: ContainerMaker
@@ -32,19 +34,21 @@ class RunResources:
 def open_resources(
     planner: Planner,
     static_nccl: NcclArchives,
-    compilers: int,
+    limits: Budget,
     reporter: Reporter,
     *,
     verify: bool = False,
 ) -> Iterator[RunResources]:
     """Set the parts up for a block. However it ends, no tool, container or work folder is left."""
     settings = planner.settings
+    compilers = limits.compilers
     work = WorkFolder(settings)
     provisioner = Provisioner(planner.lock, settings, reporter)
     sdists = SdistSupplier(work.path / "sdists", planner.lock, settings, reporter)
     with work.in_use(), closing(LoadedTools(work.path, compilers)) as tools:
         yield RunResources(
             planner=planner,
+            limits=limits,
             static_nccl=static_nccl,
             work=work,
             containers=ContainerMaker(planner.matrix, provisioner, static_nccl, work, compilers),

@@ -11,6 +11,7 @@ from gpukiln.build import budget, rejected, schedule
 from gpukiln.build.cache.shared import Shared
 from gpukiln.build.cache.store import Store
 from gpukiln.build.cell_log import CellLog
+from gpukiln.build.costs import savings
 from gpukiln.build.failed_trees import FailedTrees
 from gpukiln.build.jobs import Job, with_members
 from gpukiln.build.nccl_archives import NcclArchives
@@ -19,6 +20,7 @@ from gpukiln.build.planner import Planner
 from gpukiln.build.results import Options, Result
 from gpukiln.build.run_resources import RunResources, open_resources
 from gpukiln.build.schedule import Turn
+from gpukiln.build.shards import objects
 from gpukiln.build.stages import CellBuild
 from gpukiln.build.watch import Watch
 from gpukiln.core import files, process
@@ -39,13 +41,14 @@ def run(
     store = Store(Shared(planner.settings, reporter), reporter)
     limits = budget.of_this_machine(options.jobs)
     jobs = with_members(pending)
+    objects.take_in(options.objects, jobs, planner.settings, reporter)
 
     # An archive that is not the locked one gives other fingerprints, so this is settled before anything starts.
     cells_to_link = [job.cell for job in jobs if _needs_static_nccl(job, store, options)]
     static_nccl = NcclArchives.acquire(cells_to_link, planner, reporter)
     turns = schedule.turns(planner.fingerprinted(jobs, static_nccl.pins))
 
-    with open_resources(planner, static_nccl, limits.compilers, reporter, verify=options.verify) as resources:
+    with open_resources(planner, static_nccl, limits, reporter, verify=options.verify) as resources:
         runner = _Runner(
             resources=resources,
             store=store,
@@ -70,7 +73,9 @@ def _outcome(build: CellBuild, log: CellLog) -> CellRun:
     """How a cell went that has made its artifacts."""
     if not build.differences:
         gap = build.conda_gap
-        run = log.outcome("built" if log.stages else "cached")
+        run = dataclasses.replace(
+            log.outcome("built" if log.stages else "cached"), slowest=savings.slowest(build.costs)
+        )
         return dataclasses.replace(run, conda_unavailable=gap.message, fix=gap.fix) if gap else run
     return log.outcome(
         "failed",

@@ -71,12 +71,12 @@ def opened(matrix: Matrix, cell: Cell, settings: Settings, reporter: Reporter, *
     conda_gaps.check_environments(job.env_requests[purpose].values(), locked.gaps)
     member_wheels = _member_wheels(job, settings, reporter)
     static_nccl = NcclArchives.acquire([cell], planner, reporter)
-    compilers = budget.of_this_machine(None).compilers
+    limits = budget.of_this_machine(None)
 
-    with open_resources(planner, static_nccl, compilers, reporter) as resources:
+    with open_resources(planner, static_nccl, limits, reporter) as resources:
         container = resources.containers.make(job, purpose, member_wheels)
         if failure:
-            wrapper_settings.write(cell, container, compilers, verify=False)
+            wrapper_settings.write(cell, container, limits.compilers, verify=False)
             is_outdated = failure.fingerprint != job.fingerprints["wheel"]
             yield Shell(_with_mounts(container, dict(failure.mounts)), failure.workdir, failure, is_outdated)
         else:

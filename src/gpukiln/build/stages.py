@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from gpukiln.audit import Expectation, audit
@@ -13,6 +14,7 @@ from gpukiln.build.conda import availability, borrowed_libraries, conda_build, r
 from gpukiln.build.container import frontend
 from gpukiln.build.container.cell_container import CellContainer
 from gpukiln.build.core_metadata import Metadata
+from gpukiln.build.costs import longest_first, record
 from gpukiln.build.downloads import refusals
 from gpukiln.build.jobs import Job, with_members
 from gpukiln.build.linked_libraries import LinkedLibraries
@@ -23,6 +25,7 @@ from gpukiln.build.wheel import cibuildwheel, labelling, outside_libraries, repa
 from gpukiln.core.errors import CommandError, KilnError, UnavailableError, writing_to
 from gpukiln.core.wheel_layout import without_label
 from gpukiln.dist.index import metadata
+from gpukiln.guest import container_paths
 from gpukiln.model import Format
 from gpukiln.model.manifest import Audit
 from gpukiln.toolchain import conda_gaps
@@ -38,6 +41,7 @@ class CellBuild:
         self.job = job
         self.cell = job.cell
         self.counts: Counter[str] = Counter()
+        self.costs: dict[str, record.Cost] = {}
         self.differences: list[str] = []  # under --verify, what came out otherwise than the cache had it
         self.conda_gap: UnavailableError | None = None  # why a cell that has its wheel has no conda package
         self._verify = resources.stager.verify
@@ -74,9 +78,10 @@ class CellBuild:
         with frontend.listening(self.cell, container.folder), self._naming_refusals(container):
             with self._stage("sdist"):
                 tests = self._unpack_sources(container)
-            with self._stage("wheel"), self._compiling(container):
+            with self._stage("wheel"):
                 server = self._resources.tools.cibuildwheel(container.engine)
-                raw_wheel = cibuildwheel.build(self.job, container, server, self._log.path)
+                run_build = partial(cibuildwheel.build, self.job, container, server, self._log.path)
+                raw_wheel = self._compile(container, run_build)
                 refusals.check_wheel(raw_wheel)
         on_compiled()
         with self._stage("repair"):
@@ -183,8 +188,7 @@ class CellBuild:
 
     def _compile_conda_package(self, container: CellContainer) -> None:
         self._resources.stager.stage(self.job, container, container.project, self._log.path)
-        with self._compiling(container):
-            conda_build.compile_from_source(container, self._log.path)
+        self._compile(container, partial(conda_build.compile_from_source, container, self._log.path))
 
     def _repack_wheel(self, wheel: Stored, container: CellContainer) -> None:
         copy = container.folder / "wheelhouse" / without_label(wheel.artifact_file.name)
@@ -225,20 +229,30 @@ class CellBuild:
 
         return refusals.explained(self.cell.package, container, self._log.path, warn)
 
-    @contextmanager
-    def _compiling(self, container: CellContainer) -> Iterator[None]:
-        """Exchange objects with the shared cache around a build, and count what the compilers did."""
+    def _compile(self, container: CellContainer, run_build: Callable[[], Path]) -> Path:
+        """Run a build as planned from earlier costs, and count what the compilers did. Objects outlast a failure."""
+        objects, limits = container.writable[container_paths.OBJECTS], self._resources.limits
         self._store.shared.pull_folder(self.job.objects)
+        known_costs = record.read(objects)
+        record.write_forecast(known_costs, limits.memory, container.folder)
         self._compiling_in = container
-        yield
+        with self._store.shared.pushing_folder(self.job.objects):
+            try:
+                if longest_first.is_worthwhile(known_costs, limits.compilers) and not self._verify:
+                    made = longest_first.build(container, run_build, known_costs, self._log.path)
+                else:
+                    made = run_build()
+            finally:
+                self.costs |= record.of_build(container.folder)
+                record.add(objects, self.costs)
         self._compiling_in = None
-        self._store.shared.push_folder(self.job.objects)
 
         counts = compile_counts.count(container.folder)
         self._log.note(*compile_counts.calls(container.folder))
         self._log.note(f"{counts['device_compiles']} device compiles, {counts['device_hits']} replayed")
         self.counts += counts
         self.differences += compile_counts.differences(container.folder)
+        return made
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:

@@ -17,6 +17,12 @@ _TEMPLATES = ("data/recipes/", "data/ci/")
 
 @cache
 def tool_digest() -> str:
+    versions = {library: metadata.version(library) for library in _LIBRARIES}
+    versions["libz-ng"] = str(zlib_ng.ZLIBNG_RUNTIME_VERSION)  # a distribution links the host's
+    return files.digest(code_digest(), versions)
+
+
+def code_digest() -> str:
     """Hash every file of the package, so that no list of the ones that matter can go out of date."""
     package = Path(gpukiln.__file__).parent
     hashes = {}
@@ -26,6 +32,4 @@ def tool_digest() -> str:
             continue
         if path.is_file():
             hashes[name] = files.sha256_file(path)
-    versions = {library: metadata.version(library) for library in _LIBRARIES}
-    versions["libz-ng"] = str(zlib_ng.ZLIBNG_RUNTIME_VERSION)  # a distribution links the host's
-    return files.digest(hashes, versions)
+    return files.digest(hashes)

@@ -6,6 +6,9 @@ examples:
   gpukiln build --only 'demo-*' --format wheel --jobs 4
   gpukiln build -v                           show each cell's log as it grows
   gpukiln build --verify                     check the cache against the compilers
+  gpukiln build --shard 1/8 --out shards/1   compile an eighth of the sources, as do seven other machines
+  gpukiln build --objects shards             and build with all their objects
+  gpukiln build --scheduler tls://head:8786  let a Dask cluster compile, and finish here
 """
 
 import argparse
@@ -16,7 +19,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpukiln.build import Options, Result, build
+from gpukiln.build import Options, Result, build, compile_counts
+from gpukiln.build.shards.dealing import Shard
 from gpukiln.cli import build_warnings, options
 from gpukiln.cli.terminal import Mark, Terminal, short_path
 from gpukiln.core.errors import UsageError
@@ -26,18 +30,6 @@ from gpukiln.model import Matrix, nightly
 from gpukiln.model.manifest import CellRun
 
 _MARKS: dict[str, Mark] = {"built": "ok", "cached": "ok", "failed": "failed", "unavailable": "skipped"}
-
-_COMPILER_COUNTS = (
-    "replayed",
-    "compiled",
-    "uncached",
-    "device_compiles",
-    "device_hits",
-    "links",
-    "links_replayed",
-    "started",
-    "verified",
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--post", action="store_true", help="with --nightly: 1.0.post0.devN, which sorts above 1.0")
     parser.add_argument("--verify", action="store_true", help="compile again with no cache, and name what differs")
     parser.add_argument("--verbose", "-v", action="store_true", help="show each cell's log as it grows")
+    shards = parser.add_argument_group("one cell on many machines")
+    shards.add_argument(
+        "--shard", type=_shard, metavar="I/N", help="compile share I of N into --out, and make no artifact"
+    )
+    shards.add_argument(
+        "--objects", type=Path, action="append", default=[], metavar="DIR", help="take shards' objects; can be repeated"
+    )
+    shards.add_argument("--scheduler", metavar="ADDRESS", help="run the shards on this Dask cluster, and finish here")
 
 
 def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:
@@ -57,6 +57,22 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
     whole, selected = options.load_matrix(args)
     _check_nightly(args, selected, terminal)
     out: Path = (args.out or whole.root / "dist").resolve()
+    build_options = Options(
+        out=out,
+        jobs=args.jobs,
+        nightly=args.nightly,
+        verify=args.verify,
+        verbose=args.verbose,
+        post=args.post,
+        objects=tuple(folder.resolve() for folder in args.objects),
+        scheduler=_scheduler(args),
+    )
+    if args.shard:
+        from gpukiln.cli import build_shard
+
+        _check_shard_options(args)
+        return build_shard.run(whole, selected, args.shard, build_options, settings, terminal)
+
     width = max(len(cell.id) for cell in selected.cells)
     marks = _marks(args, settings)
     warnings = build_warnings.FirstMentions()
@@ -71,9 +87,6 @@ def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int
             log=log,
         )
 
-    build_options = Options(
-        out=out, jobs=args.jobs, nightly=args.nightly, verify=args.verify, verbose=args.verbose, post=args.post
-    )
     results = build(whole, selected, build_options, settings, terminal, show)
     terminal.close()
     _show_table(results, terminal)
@@ -94,6 +107,24 @@ def _check_nightly(args: argparse.Namespace, matrix: Matrix, terminal: Terminal)
             f"conda's versions may have no number above {nightly.LARGEST_STAMP}, so a client may refuse "
             f'.dev{args.nightly}: take a shorter stamp, such as "$(date -u +%y%j%H%M)"'
         )
+
+
+def _check_shard_options(args: argparse.Namespace) -> None:
+    if not args.out:
+        raise UsageError("--shard needs a folder for its objects", f"add --out shards/{args.shard.number}")
+    if args.verify or args.objects or args.scheduler:
+        raise UsageError("--verify, --objects and --scheduler are for the last job", "leave them out of a --shard")
+
+
+def _scheduler(args: argparse.Namespace) -> str | None:
+    if args.scheduler is None:
+        return None
+    if args.verify:
+        raise UsageError("--verify takes nothing from a cluster, as it compiles everything here", "leave one out")
+
+    from gpukiln.build.shards import scheduler
+
+    return scheduler.check_address(args.scheduler)
 
 
 def _marks(args: argparse.Namespace, settings: Settings) -> dict[str, Mark]:
@@ -209,8 +240,15 @@ def _as_json(result: Result, out: Path) -> dict[str, object]:
         "conda_unavailable": cell.conda_unavailable,
         "rejected": str(result.rejected) if result.rejected else None,
         "warnings": [dataclasses.asdict(warning) for warning in build_warnings.of_cell(result.artifacts)],
-        "compiles": {name: result.counts.get(name, 0) for name in _COMPILER_COUNTS},
+        "compiles": {name: result.counts.get(name, 0) for name in compile_counts.NAMES},
     }
+
+
+def _shard(text: str) -> Shard:
+    number, _, count = (word.strip() for word in text.partition("/"))
+    if not (number.isdecimal() and count.isdecimal() and 1 <= int(number) <= int(count)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 1/8")
+    return Shard(int(number), int(count))
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -164,6 +164,21 @@ class Artifact:
 
 
 @dataclass(frozen=True)
+class Saving:
+    kind: str  # header, served-sm or shared-ptx
+    advice: str
+    seconds: float  # of CPU time, at best
+
+
+@dataclass(frozen=True)
+class SlowSource:
+    source: str
+    seconds: float  # of CPU time when it was compiled, which may have been in an earlier build
+    peak: int  # the bytes of its largest process
+    savings: tuple[Saving, ...] = ()
+
+
+@dataclass(frozen=True)
 class CellRun:
     """How the latest build of a cell went."""
 
@@ -177,6 +192,7 @@ class CellRun:
     fix: str = ""
     axes: Axes | None = None  # filled in where a record of the first release lacks them
     conda_unavailable: str = ""  # why a cell that has its wheel has no conda package; `fix` has the remedy
+    slowest: tuple[SlowSource, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.axes:

@@ -5,17 +5,18 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from gpukiln.core import files, holds, process
-from gpukiln.core.errors import NetworkError
+from gpukiln.core.errors import Cancelled, NetworkError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.s3 import Bucket
 from gpukiln.core.settings import Settings
 
 _TRANSFERS_AT_ONCE = 8
+_SECONDS_BETWEEN_PUSHES = 30
 _LEAST_ROOM = 4 * 1024 * 1024  # bytes. A cache with less counts as full
 
 
@@ -121,6 +122,25 @@ class Shared:
         if self._bucket and self._writable:
             missing_there = _keys_in(self.local, prefix) - self._shared_keys(prefix)
             _transfer_all(self.push, missing_there)
+
+    @contextmanager
+    def pushing_folder(self, prefix: str) -> Iterator[None]:
+        """Upload the folder's new files while the block runs and however it ends, so that a stopped build resumes."""
+        ended = threading.Event()
+
+        def push_until_ended() -> None:
+            with suppress(Cancelled):
+                while not ended.wait(_SECONDS_BETWEEN_PUSHES):
+                    self.push_folder(prefix)
+
+        pusher = threading.Thread(target=push_until_ended, daemon=True)
+        pusher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            pusher.join()
+            self.push_folder(prefix)
 
     def _shared_keys(self, prefix: str) -> set[str]:
         if self._folder:

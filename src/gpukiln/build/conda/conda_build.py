@@ -69,13 +69,14 @@ def write_recipe(recipe_files: Mapping[str, str], folder: Path) -> None:
     (folder / "channel").mkdir()
 
 
-def compile_from_source(container: CellContainer, log: Path) -> None:
-    """Build the recipe in the cell's own container, whose sources are in place."""
+def compile_from_source(container: CellContainer, log: Path) -> Path:
+    """Build the recipe in the cell's own container, whose sources are in place. Returns the package's channel."""
     copy_drivers(container.folder)
     variables = {**container.env, **container.secret_env}
     files.write(container.folder / "environment", shell_scripts.exports(variables))
     command = driver(f"GPUKILN_ENVIRONMENT={container_paths.RUN}/environment")
     container.run([*failed_trees.LEAVE_TREE, *command, *ARGUMENTS], log)
+    return container.folder / "channel"
 
 
 def collect(folder: Path, epoch: int) -> Path:

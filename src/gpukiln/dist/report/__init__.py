@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from gpukiln.core import torch_index
 from gpukiln.core.progress import duration, size
 from gpukiln.dist import fit
-from gpukiln.dist.report import charts, selector, status
+from gpukiln.dist.report import charts, selector, slowest, status
 from gpukiln.dist.report.summary import markdown
 from gpukiln.model.manifest import Manifest
 
@@ -44,6 +44,7 @@ def page(
         coverage=charts.coverage(current),
         sizes=charts.sizes(current),
         timeline=charts.timeline(manifest.cells),
+        slowest=slowest.rows(manifest.cells),
         files=status.files(manifest.artifacts),
         offers=selector.offers(manifest.artifacts, described, torch_index.fit_to_publish(environ or {})),
         describe_the_machine=fit.DESCRIBE_THE_MACHINE,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gpukiln.core.progress import duration, size
-from gpukiln.dist.report import charts, status
+from gpukiln.dist.report import charts, slowest, status
 from gpukiln.model.manifest import Manifest
 
 _LIMIT = 900_000  # GitHub drops a step's summary that is over 1 MiB
@@ -26,6 +26,7 @@ def markdown(manifest: Manifest, logs: Path | None = None) -> str:
         _matrix(status.grid(manifest)),
         _coverage(charts.coverage(current)),
         _sizes(charts.sizes(current)),
+        _slowest(slowest.rows(manifest.cells)),
     ]
     return "\n\n".join(_within_limit(blocks))
 
@@ -125,6 +126,18 @@ def _sizes(sizes: charts.Sizes) -> str:
         columns.append("" if row.is_nccl else size(row.file_size))
         rows.append(columns)
     return _table("Size per SM", header, rows)
+
+
+def _slowest(rows: Sequence[slowest.Row]) -> str:
+    if not rows:
+        return ""
+    lines = ["### Slowest sources", "", "In CPU time. Each saving is the most to expect, and they overlap.", ""]
+    for row in rows:
+        cost = row.cost
+        name = _label(row.package, cost.source)
+        lines.append(f"- {name}: {duration(cost.seconds)} and {size(cost.peak)}, in {_text(row.cell)}")
+        lines += [f"  - saves {duration(saving.seconds)}: {_text(saving.advice)}" for saving in cost.savings]
+    return "\n".join(lines)
 
 
 def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -4,6 +4,8 @@ SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".C")
 INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 MACRO_FLAGS = ("-D", "-U")
 OUTPUT_FLAGS = ("-o", "--output-file")
+PREPROCESSING = ("-E", "--preprocess", "-M", "--generate-dependencies", "-MM", "--generate-nonsystem-dependencies")
+ONLY_READING = (*PREPROCESSING, "-dryrun", "--dryrun")
 TO_OBJECT = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
 
 # The options whose value may be the next word. nvcc's are from its --help, with the -X options that it leaves out.

@@ -2,11 +2,11 @@
 
 import os
 
-from . import arguments, finding, slots, trace
+from . import arguments, finding, forecast, slots, step_costs, trace
 from .call import Call
-from .cell import in_cmake_check, report
+from .cell import USED, append, in_cmake_check, report
 from .file_state import ABSENT, FileStates, UnsteadyError, sha256_of
-from .recording import STREAMS, Recording, partial_name, remove
+from .recording import STREAMS, Recording, file_mentions, partial_name, remove
 from .scratch import Scratch
 from .turns import Turn
 
@@ -16,23 +16,35 @@ if TYPE_CHECKING:
 
 _CMAKE_FINDS_CUDA = ["-v", "__cmake_determine_cuda"]  # nvcc prints its settings, and then fails
 _DEPFILE_FLAGS = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
+_KILLED = 128 + 9
+# How GCC, nvcc and the shell between them tell that one of their programs was killed, or was refused memory.
+_SIGNS_OF_NO_MEMORY = (b"Killed", b"signal 9", b"out of memory", b"Cannot allocate memory", b"std::bad_alloc")
 
 
 class Outcome:
     """`recording` describes the call, whether or not it could be kept; `doubt` says why it could not."""
 
-    def __init__(self, recording: Recording, messages: list[bytes], *, replayed: bool, doubt: str = "") -> None:
+    def __init__(
+        self, recording: Recording, messages: list[bytes], *, replayed: bool, doubt: str = "", is_hollow: bool = False
+    ) -> None:
         self.recording = recording
         self.messages = messages  # standard output and standard error
         self.replayed = replayed
         self.doubt = doubt
+        self.is_hollow = is_hollow
+        self.files_read: list[str] = []  # by a call that ran, even if it failed
+
+
+def replay(call: Call) -> Outcome | None:
+    recording = _find(call)
+    return replay_recording(call, recording) if recording else None
 
 
 def replay_or_run(call: Call) -> Outcome:
     with Turn(call) as turn:
         recording = _find(call)
         if recording and (in_cmake_check() or not call.cell.verify):
-            outcome = _replay(call, recording)
+            outcome = replay_recording(call, recording)
             if outcome:
                 return outcome
         outcome = _run(call, turn)
@@ -79,7 +91,7 @@ def _by_name(macros: list[str]) -> dict[str, list[list[str]]]:
     return options
 
 
-def _replay(call: Call, recording: Recording) -> Outcome | None:
+def replay_recording(call: Call, recording: Recording) -> Outcome | None:
     """None if the recording is damaged, or its results cannot be put in place. The real program then has the word."""
     paths = [_target(call, recording, path) for path, _, _, _ in recording.results]
     partials = [partial_name("/tmp/stream" if path in STREAMS else path) for path in paths]
@@ -97,7 +109,14 @@ def _replay(call: Call, recording: Recording) -> Outcome | None:
     finally:
         for partial in partials:
             remove(partial)
+    _note_use(call, recording)
     return Outcome(recording, messages, replayed=True)
+
+
+def _note_use(call: Call, recording: Recording) -> None:
+    """A shard hands on what it has used. Whoever replays nvcc's call has no need of its steps, which are far larger."""
+    if not call.is_step:
+        append(USED, recording.file)
 
 
 def _target(call: Call, recording: Recording, path: str) -> str:
@@ -105,28 +124,54 @@ def _target(call: Call, recording: Recording, path: str) -> str:
 
 
 def _run(call: Call, turn: Turn) -> Outcome:
+    """A compiler that finds no memory gets a second try, with no other beside it."""
+    if not call.wanted_slots:
+        return _run_in(call, turn, [], threads=1)
+    held = slots.take(call.cell.slots, call.wanted_slots, *forecast.of(call))
+    outcome = _run_in(call, turn, held, threads=len(held))
+    if _found_no_memory(outcome):
+        report("note:", f"{call.source or call.output} was killed or refused memory, and runs again alone")
+        outcome = _run_in(call, turn, slots.take_all(call.cell.slots), threads=1)
+    return outcome
+
+
+def _found_no_memory(outcome: Outcome) -> bool:
+    status = outcome.recording.status
+    if not status:
+        return False
+    return status == _KILLED or any(sign in outcome.messages[1] for sign in _SIGNS_OF_NO_MEMORY)
+
+
+def _run_in(call: Call, turn: Turn, held: list[int], *, threads: int) -> Outcome:
+    """Run the call, and give back the slots that are `held`."""
     from . import running
 
-    held = slots.take(call.cell.slots, call.wanted_slots) if call.wanted_slots else []
     with Scratch(call.key) as scratch:
-        run = running.run(call, scratch, len(held), turn.let_others_go)
+        run = running.run(call, scratch, threads, turn.has_read_python)
+        if call.is_nvcc:
+            forecast.learn(run.peak)
         for slot in held:
             os.close(slot)
         recording = Recording()
         doubt = _record(call, run, recording)
         if not doubt:
             turn.let_others_go()
-        return Outcome(recording, [_read(path) for path in run.streams], replayed=False, doubt=doubt)
+        outcome = Outcome(recording, [_read(path) for path in run.streams], replayed=False, doubt=doubt)
+        outcome.files_read = [path for path, kind in run.trace.lookups.items() if kind == trace.READ]
+        return outcome
 
 
 def _record(call: Call, run: "Run", recording: Recording) -> str:
     """Fill in `recording` and keep it, or say why it cannot be kept."""
     recording.status = run.status
     recording.linked = "collect2" in run.trace.programs
+    step_costs.add_up(recording, run.seconds, run.peak, run.trace.costs)
     if run.status and (run.status, call.words) != (1, _CMAKE_FINDS_CUDA):
         return "it failed"  # perhaps for want of memory or of disk
     if run.trace.doubt:
         return run.trace.doubt
+    if not call.is_kept:
+        return "it may have taken in hollow files"
     recording.folders = [call.steady(folder) for folder in call.folders]
     recording.output = call.steady(call.output)
     recording.macros = call.macros
@@ -140,7 +185,10 @@ def _record(call: Call, run: "Run", recording: Recording) -> str:
             status = os.stat(path)
             mode = 0o777 if status.st_mode & 0o100 else 0o666
             recording.results.append((call.steady(name), mode, status.st_size, sha256_of(path)))
+        if call.is_step:
+            _record_working_folder(call, recording, [*run.streams, *outputs])
         recording.save(finding.folder_of(call), call.exact_key, [*run.streams, *outputs])
+        _note_use(call, recording)
     except UnsteadyError as error:
         return str(error)
     except OSError as error:
@@ -157,6 +205,19 @@ def _record_lookups(call: Call, run: "Run", recording: Recording) -> None:
         if kind != trace.MISSING and state == ABSENT:
             raise UnsteadyError(f"{path} went meanwhile")
         recording.lookups[call.steady(path)] = (kind, state)
+
+
+def _record_working_folder(call: Call, recording: Recording, results: list[str]) -> None:
+    """Every step asks for its working folder, and depends on it only if a result names it."""
+    names = {os.getcwd(), call.env.get("PWD") or os.getcwd()}
+    if any(file_mentions(path, names) for path in results):
+        recording.working_folder = call.steady(os.getcwd())
+        return
+    recording.variables.pop("PWD", None)
+    for name in (".", *names):
+        kind, _ = recording.lookups.get(call.steady(name), ("", ""))
+        if kind == trace.EXAMINED:
+            del recording.lookups[call.steady(name)]
 
 
 def _compare(call: Call, recording: Recording, fresh: Recording) -> None:

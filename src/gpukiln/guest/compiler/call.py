@@ -28,7 +28,9 @@ def seed_of(value: object) -> int:
 class Call:
     """`folders`, `output` and `macros` are left out of the key. substitution.py says when they may differ."""
 
-    def __init__(self, cell: CellSettings, program: str, options: list[Option], env: dict[str, str]) -> None:
+    def __init__(
+        self, cell: CellSettings, program: str, options: list[Option], env: dict[str, str], *, is_step: bool = False
+    ) -> None:
         self.cell = cell
         self.program = program
         self.options = options
@@ -38,6 +40,9 @@ class Call:
         self.wanted_slots = 1 if having(options, "") else 0  # with no input, it only answers a question
         self.covered: set[str] = set()  # files whose content is part of the key, and need not be checked
         self.label = ""  # how a report names it, if not by its output
+        self.is_step = is_step  # of nvcc's. The working folder is then no part of the key, unless a result names it
+        self.is_kept = True
+        self.source = _source(options)
         self._random_names = _random_names([os.getcwd(), *self.words])
 
         self.folders: list[str] = []  # the include path
@@ -45,7 +50,8 @@ class Call:
         self.macros: list[str] = []
         self.fixed_words = self._take_apart()
         variables = sorted(pair for pair in env.items() if pair[0].startswith(_ALWAYS_READ))
-        given = [cell.toolchain, program, os.getcwd(), variables, env["SOURCE_DATE_EPOCH"], self.fixed_words]
+        folder = "" if is_step else os.getcwd()
+        given = [cell.toolchain, program, folder, variables, env["SOURCE_DATE_EPOCH"], self.fixed_words]
         self.key = digest(self.steady(ascii(given)))[:32]
         self.exact_key = digest(self.steady(ascii([self.key, self.words])))[:32]
         self.seed = seed_of(self.key)  # for the process id and the random numbers that the compilers see
@@ -84,6 +90,17 @@ class Call:
             else:
                 fixed += option.words
         return fixed
+
+
+def _source(options: list[Option]) -> str:
+    """The first file that a call compiles, by its path in the project or else from the root; empty if it has none."""
+    inputs = arguments.input_files(options)
+    sources = [path for path in inputs if path.endswith(arguments.SOURCES)]
+    if not sources and having(options, "-x", "--x"):
+        sources = [path for path in inputs if os.path.isfile(path)]
+    if not sources or having(options, *arguments.ONLY_READING):
+        return ""
+    return os.path.abspath(sources[0]).removeprefix("/project/")
 
 
 def _is_plain_folder(path: str) -> bool:

@@ -5,7 +5,11 @@ import os
 
 from ..container_paths import RUN, SETTINGS
 
-ACTIVITY = "activity"  # the file in RUN that tells of each call as it goes
+# Files in RUN.
+ACTIVITY = "activity"  # tells of each call as it goes
+COSTS = "costs"  # the time and memory that each source took, when it was compiled
+USED = "used"  # the recordings that were made or replayed
+SURVEY = "survey.marshal"  # if it exists, compiles are put off; see hollow.py
 
 
 class CellSettings:
@@ -32,25 +36,25 @@ def in_cmake_check() -> bool:
 def report(event: str, subject: str) -> None:
     """Tell gpukiln what became of one of the project's own files."""
     if not in_cmake_check():
-        _append("compiles", f"{event} {subject}")
+        append("compiles", f"{event} {subject}")
 
 
 def report_doubt(subject: str, doubt: str) -> None:
     """Say in the log why a call was not recorded."""
-    _append("compiles", f"note: {subject} will be made again, as {doubt}")
+    append("compiles", f"note: {subject} will be made again, as {doubt}")
 
 
 def report_start(command: list[str]) -> None:
     """Count a run of a real compiler, whatever it is for."""
-    _append("started", ascii(command))
+    append("started", ascii(command))
 
 
 def report_activity(event: str, detail: object = None) -> None:
     """Tell gpukiln at once that this wrapper was `called`, has a real compiler `running`, or has `ended`."""
     if not in_cmake_check():
-        _append(ACTIVITY, ascii([event, os.getpid(), detail]))
+        append(ACTIVITY, ascii([event, os.getpid(), detail]))
 
 
-def _append(name: str, line: str) -> None:
+def append(name: str, line: str) -> None:
     with open(f"{RUN}/{name}", "a", errors="surrogateescape") as file:
         file.write(f"{line}\n")

@@ -34,6 +34,14 @@ def matching(call: Call) -> tuple[Recording | None, Recording | None]:
     return None, with_other_macros
 
 
+def holds(call: Call, recording: Recording) -> bool:
+    """Whether all that the recording depends on, beyond its key, is as it was."""
+    try:
+        return _holds(call, recording, _RememberedStates(call))
+    except (OSError, UnsteadyError):
+        return False
+
+
 def _candidates(call: Call) -> list[str]:
     """Those of the very same command first, and among them the last used."""
 
@@ -65,6 +73,8 @@ class _RememberedStates:
 
 
 def _holds(call: Call, recording: Recording, states: _RememberedStates) -> bool:
+    if recording.working_folder and recording.working_folder != call.steady(os.getcwd()):
+        return False
     if any(call.variable(name) != value for name, value in recording.variables.items()):
         return False
     lookups = substitution.lookups_for(call, recording)

@@ -9,7 +9,7 @@ from .cell import CellSettings
 ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
 # These make text or a single image, and most refuse several SMs.
 NO_SM_LIST = (
-    *("-E", "--preprocess", "-M", "--generate-dependencies", "-MM", "--generate-nonsystem-dependencies"),
+    *arguments.PREPROCESSING,
     *("-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir"),
 )
 _OURS_TO_CHOOSE = ("-ccbin", "--compiler-bindir", "-t", "--threads")

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import hashlib
 import io
-import marshal
+import mmap
 import os
 
-from ..container_paths import MARSHAL_VERSION
+from . import header
 from .call import digest
 
 STREAMS = ("/dev/stdout", "/dev/stderr")  # the names of the two results that are not files
 
 Lookups = dict[str, tuple[str, str]]  # by path: the kind of lookup, and the state that it found
 Result = tuple[str, int, int, str]  # path, mode, size and sha256
+Step = tuple[str, str, float, str]  # one of nvcc's: its program, its SM, its seconds, and what else was noted of it
 
 _LENGTH_BYTES = 8
 _CHUNK = 1 << 20
@@ -40,32 +41,65 @@ class Recording:
         self.results: list[Result] = []
         self.status = 0
         self.linked = False
+        self.working_folder = ""  # of a step whose results name it
+        self.seconds = 0.0  # of CPU time, with that of the steps that were replayed
+        self.peak = 0  # the bytes of its largest process
+        self.steps: list[Step] = []
         self.file = ""
 
     @classmethod
     def load(cls, path: str) -> Recording:
         with open(path, "rb") as file:
-            header = _read_header(file)
-        if not path.endswith(digest(header)):
+            packed = _read_header(file)
+        if not path.endswith(digest(packed)):
             raise DamagedError(path)
         recording = cls()
-        vars(recording).update(marshal.loads(header), file=path)
+        recording.file = path
+        try:
+            recording._fill(header.unpack(packed))
+        except (KeyError, ValueError):
+            raise DamagedError(path) from None
         return recording
+
+    def _tables(self) -> dict[str, list[header.Row]]:
+        return {
+            "call": [(self.output, self.working_folder, str(self.status), str(int(self.linked)))],
+            "cost": [(f"{self.seconds:.2f}", str(self.peak))],
+            "steps": [(program, sm, f"{seconds:.2f}", note) for program, sm, seconds, note in self.steps],
+            "lookups": [(path, kind, state) for path, (kind, state) in self.lookups.items()],
+            "variables": list(self.variables.items()),
+            "folders": [(folder,) for folder in self.folders],
+            "macros": [(word,) for word in self.macros],
+            "results": [(path, str(mode), str(size), sha256) for path, mode, size, sha256 in self.results],
+        }
+
+    def _fill(self, tables: dict[str, list[header.Row]]) -> None:
+        ((self.output, self.working_folder, status, linked),) = tables["call"]
+        self.status, self.linked = int(status), linked == "1"
+        ((seconds, peak),) = tables["cost"]
+        self.seconds, self.peak = float(seconds), int(peak)
+        self.steps = [(program, sm, float(seconds), note) for program, sm, seconds, note in tables["steps"]]
+        self.lookups = {path: (kind, state) for path, kind, state in tables["lookups"]}
+        self.variables = {name: value for name, value in tables["variables"]}  # noqa: C416  # which checks the width
+        self.folders = [folder for (folder,) in tables["folders"]]
+        self.macros = [word for (word,) in tables["macros"]]
+        self.results = [(path, int(mode), int(size), sha256) for path, mode, size, sha256 in tables["results"]]
 
     def save(self, folder: str, label: str, sources: list[str]) -> None:
         """`sources` has the file that holds each result. A name with a leading dot stays on this machine."""
-        header = marshal.dumps(vars(self), MARSHAL_VERSION)
+        packed = header.pack(self._tables())
         if self.linked and sum(size for _, _, size, _ in self.results) > _LARGEST_SHARED:
             label = f".{label}"
         os.makedirs(folder, exist_ok=True)
         partial = partial_name(f"{folder}/{label}")
         try:
             with open(partial, "wb") as file:
-                file.write(len(header).to_bytes(_LENGTH_BYTES) + header)
+                file.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
                 for source, result in zip(sources, self.results, strict=True):
                     with open(source, "rb") as content:
                         _copy(content, file, result)
-            os.replace(partial, f"{folder}/{label}-{digest(header)}")
+            os.replace(partial, f"{folder}/{label}-{digest(packed)}")
+            self.file = f"{folder}/{label}-{digest(packed)}"
         finally:
             remove(partial)
 
@@ -80,16 +114,16 @@ class Recording:
 
     def mentions(self, texts: set[str]) -> bool:
         """Whether any of `texts` occurs in a result."""
-        needles = [os.fsencode(text) for text in texts]
-        overlap = max(map(len, needles), default=0)
         with open(self.file, "rb") as file:
             _read_header(file)
-            window = b""
-            while chunk := file.read(_CHUNK):
-                window = window[len(window) - overlap :] + chunk
-                if any(needle in window for needle in needles):
-                    return True
+            return file_mentions(self.file, texts, start=file.tell())
+
+
+def file_mentions(path: str, texts: set[str], start: int = 0) -> bool:
+    if not os.path.getsize(path):
         return False
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return any(content.find(os.fsencode(text), start) >= 0 for text in texts)
 
 
 def partial_name(path: str) -> str:

@@ -13,6 +13,7 @@ from .trace import READ, Trace
 
 TYPE_CHECKING = False  # as in typing, which is slow to import
 if TYPE_CHECKING:
+    import resource
     from collections.abc import Callable
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which the kernel stamps files
@@ -25,11 +26,15 @@ _IGNORED_BY_PYTHON = (13, 25)  # SIGPIPE and SIGXFSZ; the module that names them
 class Run:
     """A finished call. Its two streams are in files of the scratch folder."""
 
-    def __init__(self, status: int, trace: Trace, started: int, streams: list[str]) -> None:
+    def __init__(
+        self, status: int, trace: Trace, started: int, streams: list[str], usage: "resource.struct_rusage"
+    ) -> None:
         self.status = status
         self.trace = trace
         self.started = started
         self.streams = streams
+        self.seconds = usage.ru_utime + usage.ru_stime
+        self.peak = usage.ru_maxrss * 1024
 
 
 def run(call: Call, scratch: Scratch, slot_count: int, on_python: "Callable[[], None]") -> Run:
@@ -53,10 +58,11 @@ def run(call: Call, scratch: Scratch, slot_count: int, on_python: "Callable[[], 
     env = _environment(call, scratch.path, notes)
     child = os.posix_spawn(call.program, command, env, file_actions=redirections, setsigdef=_IGNORED_BY_PYTHON)
     _thread.start_new_thread(_watch, (notes, on_python))
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    _, ending, usage = os.wait4(child, 0)
+    status = os.waitstatus_to_exitcode(ending)
     if status < 0:
         status = 128 - status  # as a shell reports a signal
-    return Run(status, Trace(_read(notes), scratch.path), started, streams)
+    return Run(status, Trace(_read(notes), scratch.path), started, streams, usage)
 
 
 def _environment(call: Call, scratch: str, notes: str) -> dict[str, str]:

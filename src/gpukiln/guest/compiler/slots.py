@@ -1,4 +1,8 @@
-"""Compiler slots, shared by every container of a run, so that compiler threads never outnumber the budget."""
+"""Compiler slots, shared by every container of a run, so that compiler threads never outgrow its cores or its memory.
+
+A slot is a file that its holder keeps locked, and in which it has written the bytes that it expects to take.
+Closing its descriptor, or exiting, gives it back.
+"""
 
 import fcntl
 import os
@@ -6,22 +10,40 @@ import time
 
 from ..container_paths import SLOTS
 
+_PAUSE_SECONDS = 0.02
 
-def take(total: int, wanted: int) -> list[int]:
-    """Wait for one slot, and take up to `wanted` if they are free. Closing a descriptor, or exiting, gives it back.
+
+def take(total: int, wanted: int, each: int, memory: int) -> list[int]:
+    """Wait for one slot with `each` bytes of the `memory`, and take up to `wanted` if there is room.
 
     While others wait, it takes only one: nvcc leaves its further threads idle for part of the time, and they would not.
     """
-    waiting = hold(f"{SLOTS}/waiting", fcntl.LOCK_SH)
-    queue = hold(f"{SLOTS}/queue")
-    os.close(waiting)
+    queue = _reach_front()
     while True:
-        most = wanted if _is_free(f"{SLOTS}/waiting") else 1
-        held = _take_free(total, most)
+        free, reserved = _look(total)
+        room = max(0, memory - reserved) // max(1, each)
+        if len(free) == total:  # what does not fit at all must still run
+            room = max(1, room)
+        most = min(room, wanted if _is_free(f"{SLOTS}/waiting") else 1)
+        for slot in free[most:]:
+            os.close(slot)
+        held = free[:most]
         if held:
-            os.close(queue)
-            return held
-        time.sleep(0.02)
+            break
+        time.sleep(_PAUSE_SECONDS)
+    for slot in held:
+        os.ftruncate(slot, 0)
+        os.write(slot, str(each).encode())
+    os.close(queue)
+    return held
+
+
+def take_all(total: int) -> list[int]:
+    """Wait until no other compiler runs."""
+    queue = _reach_front()
+    held = [hold(f"{SLOTS}/{index}") for index in range(total)]
+    os.close(queue)
+    return held
 
 
 def hold(path: str, kind: int = fcntl.LOCK_EX) -> int:
@@ -30,15 +52,34 @@ def hold(path: str, kind: int = fcntl.LOCK_EX) -> int:
     return descriptor
 
 
-def _take_free(total: int, most: int) -> list[int]:
-    held: list[int] = []
+def read_number(path: str) -> int:
+    """0 if the file is missing or empty."""
+    try:
+        with open(path) as file:
+            return int(file.read() or 0)
+    except FileNotFoundError:
+        return 0
+
+
+def _reach_front() -> int:
+    """Only the holder of the descriptor that this returns takes slots."""
+    waiting = hold(f"{SLOTS}/waiting", fcntl.LOCK_SH)
+    queue = hold(f"{SLOTS}/queue")
+    os.close(waiting)
+    return queue
+
+
+def _look(total: int) -> tuple[list[int], int]:
+    """Take every free slot, and add up the bytes of the others."""
+    free = []
+    reserved = 0
     for index in range(total):
-        if len(held) == most:
-            break
         slot = _try(f"{SLOTS}/{index}")
-        if slot is not None:
-            held.append(slot)
-    return held
+        if slot is None:
+            reserved += read_number(f"{SLOTS}/{index}")
+        else:
+            free.append(slot)
+    return free, reserved
 
 
 def _is_free(path: str) -> bool:
@@ -50,8 +91,8 @@ def _is_free(path: str) -> bool:
 
 
 def _try(path: str) -> int | None:
-    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
     try:
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)

@@ -17,6 +17,7 @@ STARTED = "e"
 START_FAILED = "f"
 BEGAN = "b"  # a program that has the tracer
 UNSUPPORTED = "x"
+COST = "c"  # from the wrapper, for one of nvcc's steps
 
 # Any other program could read its environment, or the machine, in ways that the tracer does not see.
 _TRUSTED_PROGRAMS = (f"{TOOLCHAIN}/", f"{CUDA_HOME}/")
@@ -33,6 +34,7 @@ class Trace:
         self.lookups: dict[str, str] = {}  # path: READ, EXAMINED, MISSING or LISTED
         self.variables: set[str] = set()
         self.programs: list[str] = []
+        self.costs: list[str] = []
         self.doubt = ""
         self._written: dict[str, str] = {}  # by absolute path
         self._deleted: set[str] = set()
@@ -60,6 +62,8 @@ class Trace:
             kind, text = note[0], note[1:]
             if kind == VARIABLE:
                 self.variables.add(text)
+            elif kind == COST:
+                self.costs.append(text)
             elif kind not in (STARTED, START_FAILED, BEGAN) and not self._is_private(text):
                 self._add(kind, text)
         for path in self._deleted - self._written.keys():

@@ -6,8 +6,10 @@ import fcntl
 import os
 
 from ..container_paths import SLOTS
-from . import slots
+from . import arguments, nvcc_options, slots
+from .arguments import having, words_of
 from .call import Call, digest
+from .cell import in_cmake_check
 
 
 class Turn:
@@ -15,7 +17,8 @@ class Turn:
 
     def __init__(self, call: Call) -> None:
         self._same = f"{SLOTS}/{digest([call.key, call.macros, call.steady(ascii(call.folders))])[:32]}"
-        self._similar = f"{SLOTS}/{digest([call.key, call.macros])[:32]}"
+        self._shares_steps = call.is_nvcc and call.wanted_slots > 1
+        self._similar = f"{SLOTS}/{digest(_likeness(call))[:32]}"
         self._released = f"{self._similar}.released"  # exists once no similar call need wait
 
     def __enter__(self) -> Turn:
@@ -30,8 +33,21 @@ class Turn:
         os.close(lock)
         os.close(self._same_lock)
 
+    def has_read_python(self) -> None:
+        """Each Python needs a result of its own. With several SMs, the others can still take most of the steps."""
+        if not self._shares_steps:
+            self.let_others_go()
+
     def let_others_go(self) -> None:
         """Those that miss from now on depend on their Python or the like, and need not wait for each other."""
         if self._similar_lock >= 0:
             os.close(os.open(self._released, os.O_CREAT, 0o666))
             fcntl.flock(self._similar_lock, fcntl.LOCK_UN)
+
+
+def _likeness(call: Call) -> list[object]:
+    """nvcc's steps are shared between calls that differ in their folders too, as those of PyTorch's extensions do."""
+    if call.is_nvcc and call.source and not in_cmake_check():
+        choices = having(call.options, *arguments.MACRO_FLAGS, *nvcc_options.ARCH_FLAGS)
+        return [call.cell.toolchain, call.source, words_of(choices)]
+    return [call.key, call.macros]

@@ -3,11 +3,11 @@
 import os
 import sys
 
-from ..container_paths import TOOLCHAIN
+from ..container_paths import RUN, TOOLCHAIN
 from . import arguments, caching, nvcc_options
 from .arguments import having
 from .call import Call
-from .cell import CellSettings, report, report_activity, report_doubt
+from .cell import COSTS, SURVEY, CellSettings, append, in_cmake_check, report, report_activity, report_doubt
 
 _COMPLAINT_BYTES = 32 * 1024
 
@@ -24,9 +24,16 @@ def main(tool: str) -> None:
     if "GPUKILN_TRACE" in env:  # a compiler has called this one, and is being recorded as a whole
         os.execve(program, [program, *words], env)
 
-    call = _call(CellSettings(), program, words, env)
+    call = _call(CellSettings(), program, words, dict(env))
     report_activity("called", [os.getcwd(), tool, words])
-    outcome = caching.replay_or_run(call)
+    if os.path.exists(f"{RUN}/{SURVEY}"):
+        from . import hollow
+
+        outcome = hollow.put_off(call, [os.path.abspath(sys.argv[0]), *words], env) or hollow.run(call)
+    else:
+        outcome = caching.replay_or_run(call)
+    if outcome.is_hollow:
+        _finish(outcome)
     status = outcome.recording.status
     report_activity("ended", [status, _complaint(outcome) if status else ""])
     if not status:
@@ -69,6 +76,9 @@ def _report(call: Call, outcome: caching.Outcome) -> None:
         for path in arguments.input_files(call.options):
             if path.endswith(arguments.SOURCES):
                 report(_what_became_of_a_source(outcome), path)
+    if call.source and not in_cmake_check():
+        recording = outcome.recording
+        append(COSTS, ascii([call.source, recording.seconds, recording.peak, recording.steps]))
     if linked:
         report("links_replayed" if outcome.replayed else "links", call.output or "a.out")
     if outcome.doubt:

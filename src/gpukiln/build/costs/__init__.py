@@ -1,0 +1,1 @@
+"""What each source costs to compile: remembering it, planning by it, and saying what would help."""

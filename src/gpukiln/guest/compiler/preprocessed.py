@@ -1,0 +1,88 @@
+"""Reading the preprocessed text that nvcc gives to its steps: which file each part of it came from."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+_LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"([ \d]*)(?=\n)')
+_LIBRARIES = (b"/opt/", b"/usr/")  # every other file is the project's own
+_CUDAS_HEADERS = b"/targets/"
+_DEVICE_CODE = re.compile(rb"__attribute__\(\((?:global|device|constant|shared|managed)\)\)")
+_LITERAL = re.compile(rb""" "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)' """, re.VERBOSE)
+_PYTHONS_NAME = re.compile(rb"\b_?Py[A-Z_]")
+
+
+def _parts(text: bytes) -> Iterator[tuple[bytes, list[bytes], bytes]]:
+    """Each file's name, the flags of its line marker, and the text up to the next marker."""
+    pieces = _LINE_MARKER.split(text)
+    for name, flags, part in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        yield name, flags.split(), part
+
+
+def heaviest_header(text: bytes) -> tuple[str, float]:
+    """Of the libraries' headers that the project includes, the one that brings in most of the text, and its share."""
+    sizes: Counter[bytes] = Counter()
+    includers: list[bytes] = []
+    for name, flags, part in _parts(text):
+        if b"1" in flags or not includers:
+            includers.append(name)
+        elif b"2" in flags:
+            includers.pop()
+        outermost = next((each for each in includers if each.startswith(_LIBRARIES)), b"")
+        if not outermost.endswith(b"/cuda_runtime.h"):  # nvcc includes it in every source
+            sizes[outermost] += len(part)
+    del sizes[b""]
+    if not sizes:
+        return "", 0.0
+    ((path, size),) = sizes.most_common(1)
+    name = path.rpartition(b"/include/")[2].removeprefix(b"cccl/")
+    return name.decode(errors="replace"), size / len(text)
+
+
+def halves(text: bytes) -> tuple[str, str] | None:
+    """Digests of the text's two halves; None if its device code may name something of Python's.
+
+    The device half is every library's file that has device code, and the project's own text up to the end of its last
+    device function. The host half is every other file, and all of the project's own text.
+    """
+    own = []
+    libraries = defaultdict(list)
+    for name, _, part in _parts(text):
+        if name.startswith(_LIBRARIES):
+            libraries[name].append(part)
+        else:
+            own.append(part)
+    own_text = b"".join(own)
+    kernels = _through_last_device_function(own_text)
+    if _PYTHONS_NAME.search(_LITERAL.sub(b"", kernels)):
+        return None
+
+    device = hashlib.sha256(_packed(kernels))
+    host = hashlib.sha256(_packed(own_text))
+    for name, parts in sorted(libraries.items()):
+        content = b"".join(parts)
+        half = device if _CUDAS_HEADERS in name or _DEVICE_CODE.search(content) else host
+        half.update(name + b"\0" + _packed(content) + b"\0")
+    return device.hexdigest(), host.hexdigest()
+
+
+def _through_last_device_function(text: bytes) -> bytes:
+    starts = [match.end() for match in _DEVICE_CODE.finditer(text)]
+    if not starts:
+        return b""
+    rest = _LITERAL.sub(lambda literal: b" " * len(literal[0]), text[starts[-1] :])
+    depth = 0
+    for mark in re.finditer(rb"[{}();]", rest):
+        if mark[0] in b"{(":
+            depth += 1
+        elif mark[0] in b"})":
+            depth -= 1
+        if depth <= 0 and mark[0] in b"};":
+            return text[: starts[-1] + mark.end()]
+    return text
+
+
+def _packed(text: bytes) -> bytes:
+    """Where the preprocessor breaks its lines depends on which headers it had already seen."""
+    return text.translate(None, b" \n")
