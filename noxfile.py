@@ -77,8 +77,8 @@ def replay(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
-    """gpukiln against stock tools, tuned tools and the bare compiler; -- --short for the quick form."""
-    python(session, "-m", "benchmarks.matrix", *session.posargs)
+    """gpukiln against other tools, and shards against one machine; -- matrix, shards or torch for one of them."""
+    python(session, "-m", "benchmarks", *session.posargs)
 
 
 @nox.session(name="bench-audit", python=False, default=False)

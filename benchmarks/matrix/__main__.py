@@ -1,10 +1,11 @@
-"""Build one matrix as wheels and conda packages four ways, then time gpukiln after each kind of change.
+"""Build one matrix as wheels and conda packages five ways, then time gpukiln after each kind of change.
 
 contenders:
   a  stock       cibuildwheel and conda-build as they come
   b  tuned_peer  cibuildwheel with sccache and uv, and rattler-build with sccache
   c  gpukiln     with an empty cache; its other cases follow
   d  compiler    each distinct compile once, and each link
+  e  repacking   the wheels of b, and rattler-build packs those for conda
 
 Downloads come first and are not timed. Use a quiet machine. The status is 1 if a step failed; a missed target is
 only reported.
@@ -12,7 +13,6 @@ only reported.
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import traceback
@@ -30,7 +30,7 @@ from gpukiln.core.errors import KilnError
 from gpukiln.core.progress import size
 from gpukiln.core.settings import Settings
 
-_LETTERS = dict(zip("abcd", PARTS, strict=True))
+_LETTERS = dict(zip("abcde", PARTS, strict=True))
 _CALLS = ("cicc", "ptxas", "cc1plus", "links", "preprocess", "checks")
 _VERDICTS = {True: "holds", False: "MISSED", None: ""}
 
@@ -78,6 +78,7 @@ def steps(
         *pair,
         ("tuned_peer", "tuned wheels", lambda: Case(wheels.tuned(work))),
         ("tuned_peer", "tuned conda", lambda: Case(condas.tuned(work))),
+        ("repacking", "repacked conda", lambda: Case(condas.repacked(work))),
         *pair * repeat,
         ("stock", "stock wheels", lambda: Case(wheels.stock(work))),
         ("stock", "stock conda", lambda: Case(condas.stock(work))),
@@ -92,7 +93,9 @@ def steps(
         ("gpukiln", "fresh checkout", lambda: ours().fresh_checkout()),
         ("gpukiln", "one SM added", lambda: ours().sm_added()),
     ]
-    return [(name, step) for owner, name, step in cold + ([] if cold_only else others) if owner in chosen]
+    parts = {part for name in chosen for part in PARTS[name]}
+    every = cold if cold_only else cold + others
+    return [(name, step) for owner, name, step in every if owner in chosen or name in parts]
 
 
 def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Figures:
@@ -112,7 +115,7 @@ def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Fig
         for path in filter(None, (work.log("figures").with_suffix(".json"), args.json)):
             files.write(path, json.dumps(figures.to_json(), indent=2) + "\n")
 
-    if {"stock", "tuned_peer"} & set(args.contenders):
+    if {"stock", "tuned_peer", "repacking"} & set(args.contenders):
         attempt("preparing the wheelhouse", lambda: wheels.prepare(work))
         attempt("preparing the conda caches", lambda: condas.prepare(work))
     if not args.prepare:
@@ -124,9 +127,8 @@ def measure(work: Workload, args: argparse.Namespace, terminal: Terminal) -> Fig
     return figures
 
 
-def run(args: argparse.Namespace, terminal: Terminal) -> Figures:
+def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> Figures:
     """Everything but the logs is removed afterwards, unless a step failed."""
-    settings = Settings.from_environ({**os.environ, "GPUKILN_ENGINE": "embedded", "CI": ""})
     (settings.home / "benchmark").mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="bench-"))
     terminal.note(f"logs: {folder}/logs")
@@ -160,9 +162,10 @@ def show(figures: Figures, terminal: Terminal) -> None:
 
 
 def main() -> int:
-    args, terminal = arguments(), Terminal(os.environ)
+    args = arguments()
+    settings, terminal = workload.front()
     try:
-        figures = _load(args.saved) if args.saved else run(args, terminal)
+        figures = _load(args.saved) if args.saved else run(args, settings, terminal)
         terminal.close()
         if not args.prepare:
             show(figures, terminal)

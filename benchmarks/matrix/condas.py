@@ -1,8 +1,9 @@
-"""The peers' conda packages, compiled from source: by conda-build as it comes, and by rattler-build with sccache.
+"""The peers' conda packages: compiled by conda-build as it comes, or by rattler-build with sccache, or repacked wheels.
 
-Both start from the recipe that `gpukiln render` writes, and run on the host with warm package caches and no tests.
+All start from the recipe that `gpukiln render` writes, and run on the host with warm package caches and no tests.
 """
 
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from benchmarks.matrix.wheels import sccache_env
 from benchmarks.matrix.workload import TIMEOUT, Member, Workload, expect
 from gpukiln.build.jobs import Job
 from gpukiln.core import files, process
+from gpukiln.model import squeeze
 from gpukiln.toolchain import conda_packages, envs
 from gpukiln.toolchain.channels import channel_url
 from gpukiln.toolchain.requirements import HELPER_PYTHON
@@ -97,6 +99,20 @@ def tuned(work: Workload) -> Measure:
     return result
 
 
+def repacked(work: Workload) -> Measure:
+    """rattler-build installs the tuned peer's wheels, with no compiler and only Python as the host, side by side."""
+    calls = []
+    for member in work.members:
+        for job in member.jobs:
+            python = f"cp{squeeze(job.cell.pythons[0])}" if len(member.jobs) > 1 else "*"
+            wheel = files.only(work.place("tuned-wheels"), f"*{member.name}-*-{python}-*.whl", "the tuned peer")
+            text = f'"$PYTHON" -m pip install --no-deps --no-compile {shlex.quote(str(wheel))}'
+            calls.append(_rattler_call(work, f"repacked-conda/{job.cell.id}", member, job, text, compiles=False))
+    result = work.measure(lambda: process.in_parallel(calls, work.cores + 1))
+    expect(work.place("repacked-conda"), "*/*/output/*/*.conda", len(work.matrix.cells))
+    return result
+
+
 def pinned(specs: Sequence[str], locked: Mapping[str, str]) -> list[str]:
     """`specs` with the compilers at the versions in `locked`, which has gpukiln's toolchain by package name."""
 
@@ -118,7 +134,9 @@ def _recipe(work: Workload, job: Job) -> Recipe:
     return recipe
 
 
-def _rattler_call(work: Workload, name: str, member: Member, job: Job, text: str) -> partial[process.Completed]:
+def _rattler_call(
+    work: Workload, name: str, member: Member, job: Job, text: str, *, compiles: bool = True
+) -> partial[process.Completed]:
     old, folder = _recipe(work, job), work.place(name, member.name, job.cell.id)
     recipe = {
         "package": old["package"],
@@ -129,6 +147,10 @@ def _rattler_call(work: Workload, name: str, member: Member, job: Job, text: str
         },
         "requirements": old["requirements"] | {"host": [*old["requirements"]["host"], "pip"]},
     }
+    if not compiles:
+        del recipe["source"]
+        host = [f"python {job.cell.pythons[0]}.*", "pip"]
+        recipe["requirements"] = {"host": host, "run": old["requirements"]["run"]}
     files.write(folder / "recipe.yaml", yaml.safe_dump(recipe, sort_keys=False))
     files.write(folder / "build.sh", text)
     files.copy(work.rendered(job.cell) / "recipe/cell.sh", folder / "cell.sh")
@@ -136,7 +158,7 @@ def _rattler_call(work: Workload, name: str, member: Member, job: Job, text: str
     options = ["--no-build-id", "--test=skip", "--package-format=conda:10", "--log-style=plain", "--color=never"]
     places = [f"--recipe={folder}", f"--output-dir={folder.parent}/output", f"--channel={_channel(work)}"]
     env = _env(work) | {"PATH": f"{tool}/bin:/usr/bin:/bin"}
-    log = work.log(f"{name}-{job.cell.id}")
+    log = work.log(f"{name.partition('/')[0]}-{job.cell.id}")
     command = [f"{tool}/bin/rattler-build", "build", *options, *places]
     return partial(process.run, command, env=env, cwd=folder, log=log, timeout=TIMEOUT)
 

@@ -16,12 +16,14 @@ PARTS = {
     "tuned_peer": ("tuned wheels", "tuned conda"),
     "gpukiln": ("gpukiln cold",),
     "compiler": ("bare compilers",),
+    "repacking": ("tuned wheels", "repacked conda"),
 }
 TITLES = {
     "stock": "cibuildwheel + conda-build",
     "tuned_peer": "tuned: sccache, uv, rattler-build",
     "gpukiln": "gpukiln",
     "compiler": "bare compiler calls",
+    "repacking": "tuned wheels, repacked for conda",
 }
 _MOST_GROWTH = 2.3  # of the time for twice the cells
 
@@ -82,6 +84,7 @@ class Figures:
         rows = (
             ("cold, against stock tools", "stock", "gpukiln", 5),
             ("cold, against tuned tools", "tuned_peer", "gpukiln", 3),
+            ("cold, against tuned wheels that are repacked", "repacking", "gpukiln", None),
             ("cold wheels, against cibuildwheel", "stock wheels", "gpukiln wheels alone", None),
             ("repeated, against cibuildwheel on one Python", "stock wheels again", "nothing changed", None),
         )

@@ -1,5 +1,6 @@
 """What every contender builds: a private copy of part of a matrix, and the toolchains that it is locked to."""
 
+import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from gpukiln.build import budget, render
 from gpukiln.build.container import build_env, engine
 from gpukiln.build.jobs import Job
 from gpukiln.build.planner import Planner
+from gpukiln.cli.terminal import Terminal
 from gpukiln.core import files
 from gpukiln.core.errors import KilnError, UsageError
 from gpukiln.core.progress import Reporter
@@ -25,7 +27,7 @@ from gpukiln.toolchain.provision import Provisioner, Toolchain
 
 PLAIN = f"{container_paths.TOOLCHAIN}/{cuda_home.PLAIN}"
 NVCC = f"{container_paths.TOOLCHAIN}/bin/nvcc"
-TIMEOUT = 1800  # of any one command
+TIMEOUT = 3 * 3600  # of any one command
 _NOT_COPIED = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist")
 
 
@@ -37,6 +39,7 @@ class Choice:
     packages: Sequence[str] = ()
     pythons: Sequence[str] = ()
     sms: Sequence[str] = ()
+    formats: Sequence[str] = ("wheel", "conda")
 
 
 @dataclass(frozen=True)
@@ -111,8 +114,13 @@ class Workload:
         return [f"--label={self.label}", *self.engine.options(read_only, writable), *variables]
 
 
+def front() -> tuple[Settings, Terminal]:
+    """Every benchmark builds in the embedded Podman."""
+    return Settings.from_environ({**os.environ, "GPUKILN_ENGINE": "embedded", "CI": ""}), Terminal(os.environ)
+
+
 def narrow(document: Mapping[str, Any], choice: Choice) -> dict[str, Any]:
-    """A matrix with one CUDA version, shared NCCL and both formats."""
+    """A matrix with one CUDA version and shared NCCL."""
     members = document["packages"]
     if unknown := [name for name in choice.packages if name not in members]:
         raise UsageError(f"the matrix has no package {unknown[0]}", f"choose among {', '.join(members)}")
@@ -125,7 +133,7 @@ def narrow(document: Mapping[str, Any], choice: Choice) -> dict[str, Any]:
     if remote := [name for name, package in packages.items() if "path" not in package]:
         raise UsageError(f"{remote[0]} is not a folder, so it cannot be edited", "leave it out with --package")
     kept = {key: document[key] for key in ("schema", "sm", "python", "env") if key in document}
-    return {**kept, **axes, "nccl": ["shared"], "packages": packages}
+    return {**kept, **axes, "nccl": ["shared"], "formats": list(choice.formats), "packages": packages}
 
 
 def read_matrix(file: Path) -> dict[str, Any]:
@@ -174,7 +182,8 @@ def expect(folder: Path, pattern: str, count: int) -> None:
 
 def _member(jobs: list[Job], provisioner: Provisioner) -> Member:
     for job in jobs:
-        provisioner.toolchain(job.cell, job.env_requests["conda"], None)
+        if "conda" in job.formats:
+            provisioner.toolchain(job.cell, job.env_requests["conda"], None)
     toolchains = tuple(provisioner.toolchain(job.cell, job.env_requests["wheel"], None) for job in jobs)
     return Member(jobs[0].cell.package.name, tuple(jobs), toolchains)
 
