@@ -39,7 +39,7 @@ template <typename T> __global__ void late(int *out) {
 struct Version { static constexpr int value = 0x38383800 + PY_MINOR_VERSION; };
 void launch_late(int *out) { late<Version><<<1, 1>>>(out); }
 """,
-        2,
+        3,
     ),
 }
 
@@ -94,10 +94,29 @@ KERNEL = b'__attribute__((global)) void k(int *out) { if (out) { printf("} PyObj
 
 
 def test_what_follows_the_last_kernel_is_the_hosts():
-    one, other = (preprocessed.halves(text((b"k.cu", KERNEL % b"1" + end))) for end in (b"int a;", b"PyObject *b;"))
+    one, other = (
+        preprocessed.halves(text((b"k.cu", KERNEL % b"1" + end))) for end in (b"int a;", b"struct PyModuleDef b = {0};")
+    )
     assert (one[0] == other[0], one[1] == other[1]) == (True, False)
     assert preprocessed.halves(text((b"k.cu", KERNEL % b"2")))[0] != one[0]
     assert preprocessed.halves(text((b"k.cu", KERNEL % b"sizeof(PyObject)"))) is None
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        b"struct V { static const int value = %d; };",
+        b"struct V : std::integral_constant<bool, 12 == (%d)> {};",
+        b"template <> const int width<float> = %d;",
+        b"constexpr int version(V) { int a{0}; return %d; }",
+        b"constexpr V::V(int) : a{1}, b{%d} {}",
+        b"constexpr int version = V{}.a + f() + V{}.b + %d;",
+        b"void f() { enum Local { value = %d }; }",
+    ],
+)
+def test_a_later_definition_that_a_template_could_read_is_the_devices(later):
+    one, other = (preprocessed.halves(text((b"k.cu", KERNEL % b"1" + later % minor))) for minor in (11, 12))
+    assert one[0] != other[0]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,11 @@ _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"([ \d]*)(?=\n)')
 _LIBRARIES = (b"/opt/", b"/usr/")  # every other file is the project's own
 _CUDAS_HEADERS = b"/targets/"
 _DEVICE_CODE = re.compile(rb"__attribute__\(\((?:global|device|constant|shared|managed)\)\)")
+# What a kernel that is a template can read though it comes later: a type's members, a constant, or a specialisation.
+_DEFINITION = re.compile(rb"\b(?:constexpr|consteval|template|(?:struct|class|union|enum)(?=\b[^;{}:=]*[:{]))\b")
 _LITERAL = re.compile(rb""" "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)' """, re.VERBOSE)
+_PUNCTUATION = re.compile(rb"[{}();]")
+_GOES_ON = re.compile(rb"\s*[^\s\w#]")  # after braces that are no function's body, as in `: a{1}, b{2} {`
 _PYTHONS_NAME = re.compile(rb"\b_?Py[A-Z_]")
 
 
@@ -43,8 +47,8 @@ def heaviest_header(text: bytes) -> tuple[str, float]:
 def halves(text: bytes) -> tuple[str, str] | None:
     """Digests of the text's two halves; None if its device code may name something of Python's.
 
-    The device half is every library's file that has device code, and the project's own text up to the end of its last
-    device function. The host half is every other file, and all of the project's own text.
+    The device half is every library's file that has device code, and the project's own text up to the end of the last
+    thing that a kernel could read. The host half is every other file, and all of the project's own text.
     """
     own = []
     libraries = defaultdict(list)
@@ -54,7 +58,7 @@ def halves(text: bytes) -> tuple[str, str] | None:
         else:
             own.append(part)
     own_text = b"".join(own)
-    kernels = _through_last_device_function(own_text)
+    kernels = _within_reach_of_kernels(own_text)
     if _PYTHONS_NAME.search(_LITERAL.sub(b"", kernels)):
         return None
 
@@ -67,20 +71,34 @@ def halves(text: bytes) -> tuple[str, str] | None:
     return device.hexdigest(), host.hexdigest()
 
 
-def _through_last_device_function(text: bytes) -> bytes:
-    starts = [match.end() for match in _DEVICE_CODE.finditer(text)]
-    if not starts:
-        return b""
-    rest = _LITERAL.sub(lambda literal: b" " * len(literal[0]), text[starts[-1] :])
+def _within_reach_of_kernels(text: bytes) -> bytes:
+    """The text up to the end of its last device function or definition.
+
+    Later code can only give a kernel template arguments, and those show in its name for every SM.
+    """
+    code = _LITERAL.sub(lambda literal: b" " * len(literal[0]), text)
+    end = 0
+    for start in sorted(match.end() for pattern in (_DEVICE_CODE, _DEFINITION) for match in pattern.finditer(code)):
+        if start > end:
+            end = _end_of_declaration(code, start)
+    return text[:end]
+
+
+def _end_of_declaration(code: bytes, start: int) -> int:
+    """After its semicolon, or after its body if it is a function."""
     depth = 0
-    for mark in re.finditer(rb"[{}();]", rest):
+    is_function = False
+    for mark in _PUNCTUATION.finditer(code, start):
         if mark[0] in b"{(":
             depth += 1
         elif mark[0] in b"})":
             depth -= 1
-        if depth <= 0 and mark[0] in b"};":
-            return text[: starts[-1] + mark.end()]
-    return text
+        if depth > 0:
+            continue
+        if mark[0] == b";" or (mark[0] == b"}" and is_function and not _GOES_ON.match(code, mark.end())):
+            return mark.end()
+        is_function = is_function or mark[0] == b")"
+    return len(code)
 
 
 def _packed(text: bytes) -> bytes:

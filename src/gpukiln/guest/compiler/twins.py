@@ -7,11 +7,16 @@ project's own code asks for __CUDA_ARCH__, needs a proof of its own.
 """
 
 import os
+import re
 
 from ..container_paths import OBJECTS
 from . import caching, finding, slots
 from .call import Call, digest
 from .recording import STREAMS, Recording
+
+
+# In a kernel's mangled name. Such a type may have another size in each Python.
+_PYTHONS_TYPE = re.compile(rb"\d(?:_object|_typeobject|_?Py[A-Z_]|pybind11)")
 
 
 class _Twin:
@@ -51,6 +56,8 @@ class Step:
         if not outcome.recording.file:
             return outcome
         contents = [*outcome.messages, *map(_read, _files(outcome.recording))]
+        if any(map(_PYTHONS_TYPE.search, contents)):
+            return outcome
         results = digest([digest(content.replace(self._folder.encode(), b"")) for content in contents])[:32]
         self._offer(results, outcome.recording)
         for twin in twins:
