@@ -244,6 +244,7 @@ jobs:
           else
             git switch --orphan gh-pages
           fi
+          touch .nojekyll
       - name: Publish
         env:
           TO: github:${{ github.repository }}
@@ -258,7 +259,6 @@ jobs:
       - name: Push to GitHub Pages
         working-directory: .gh-pages
         run: |
-          touch .nojekyll
           git add --all --force
           git config user.name 'github-actions[bot]'
           git config user.email '41898282+github-actions[bot]@users.noreply.github.com'

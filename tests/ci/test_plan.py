@@ -107,9 +107,11 @@ def with_nccl(repository, monkeypatch):
     monkeypatch.delenv("GPUKILN_DEBIAN_MIRROR", raising=False)
     repository.write("nccl/libnccl_static.a")
 
-    def matrix(*sources, nccl=("shared", "static"), **ci):
+    def matrix(*sources, nccl=("shared", "static"), platform="linux-x86_64", **ci):
         packages = {"demo": {"path": "demo", "abi": "none", "libraries": ["nccl"]}}
-        return repository.matrix(packages=packages, nccl=list(nccl), static_nccl={"12": list(sources)}, ci=ci)
+        return repository.matrix(
+            packages=packages, nccl=list(nccl), static_nccl={"12": list(sources)}, platform=platform, ci=ci
+        )
 
     return matrix
 
@@ -134,6 +136,12 @@ def test_static_cells_are_left_out_only_where_their_nccl_cannot_be_had(
     planned = plan(with_nccl(APT, *more_sources, **ci), *arguments)
     assert planned["left_out"] == left_out
     assert planned["builds"][0]["cells"] == (SHARED if left_out else f"{SHARED},{STATIC}")
+
+
+def test_each_platform_goes_by_its_own_sources(plan, with_nccl):
+    url = {"url": "http://127.0.0.1:1/nccl.txz", "sha256": "2" * 64}
+    matrix = with_nccl(url, APT | {"platform": "linux-aarch64"}, platform=["linux-x86_64", "linux-aarch64"])
+    assert plan(matrix, "--workflow=main")["left_out"] == [f"{STATIC}-aarch64"]
 
 
 def test_a_package_with_no_cell_left_is_not_planned(with_nccl, plan):
@@ -166,6 +174,16 @@ def test_cells_that_share_objects_share_a_job(repository, plan):
         ("demo-cu129", 12, "demo-cu129-py312-ncclshared,demo-cu129-py313-ncclshared"),
         ("demo-cu130", 13, "demo-cu130-py312-ncclshared,demo-cu130-py313-ncclshared"),
     ]
+
+
+def test_each_pytorch_gets_a_job_unless_a_relative_needs_them_all(repository, plan):
+    packages = {"demo": {"path": "demo", "torch": ["2.9", "2.10"]}}
+    builds = plan(repository.matrix(packages=packages))["builds"]
+    assert {job["name"]: job["cells"] for job in builds} == {
+        f"demo-cu129-{torch}": f"demo-cu129-py312-{torch}" for torch in ("torch29", "torch210")
+    }
+    repository.write("app/pyproject.toml", '[project]\nname = "app"\nversion = "1"\ndependencies = ["demo"]\n')
+    assert len(plan(repository.matrix(packages=packages | {"app": {"path": "app"}}))["builds"]) == 1
 
 
 @pytest.mark.parametrize(("packages", "expected"), [(128, 256), (144, 144), (5000, 250)])

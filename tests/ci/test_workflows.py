@@ -28,6 +28,7 @@ SHAPES = {
         "ci": {"repository": "owner/project", "runs_on": ["self-hosted", "big"], "release": "pypi", "nightly": "dev"},
     },
     "hub.yaml": {
+        "packages": {"demo": {"path": "demo", "torch": ["2.10"]}},
         "ci": {"release": "github:self", "nightly": "github:owner/project", "allow_untested": True, "upgrade": "daily"},
     },
     "it's odd/matrix.yaml": {
@@ -139,6 +140,13 @@ def test_the_gate_hears_of_every_job_and_a_release_uses_no_cache(folder):
     assert jobs["publish"]["permissions"]["id-token"] == "write"
     assert "actions/cache" not in str(jobs)
     assert "actions/cache/save" in str(jobs_of(folder / "gpukiln-own-main.yml"))
+
+
+def test_a_runners_own_files_are_deleted_only_for_pytorch_and_only_on_githubs(folder):
+    steps = [(path, step) for path, _, job in every_job(folder) for step in job["steps"] if "sudo" in str(step)]
+    assert {(path.stem.split("-")[1], step["if"]) for path, step in steps} == {
+        ("hub", "runner.environment == 'github-hosted'")
+    }
 
 
 def test_only_the_sessions_jobs_prepare_their_runner(folder):

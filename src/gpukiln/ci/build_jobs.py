@@ -53,8 +53,23 @@ def _job_per_family_and_cuda(matrix: Matrix, uses: Uses) -> list[WorkflowJob]:
     jobs = []
     for (leader, cuda), cells in groups.items():
         name = f"{leader}-cu{squeeze(cuda)}"
-        jobs.append(WorkflowJob(name, facts.major_of(cuda), tuple(cells)))
+        jobs += _job_per_torch(WorkflowJob(name, facts.major_of(cuda), tuple(cells)))
     return jobs
+
+
+def _job_per_torch(job: WorkflowJob) -> list[WorkflowJob]:
+    """Split a job by PyTorch release, as each fills a disk. A cell with no such axis may need any of the others."""
+    by_torch: dict[str, list[Cell]] = defaultdict(list)
+    for cell in job.cells:
+        if not cell.torch:
+            return [job]
+        by_torch[cell.torch].append(cell)
+    if len(by_torch) == 1:
+        return [job]
+    return [
+        WorkflowJob(f"{job.name}-torch{squeeze(torch)}", job.cuda_major, tuple(cells))
+        for torch, cells in by_torch.items()
+    ]
 
 
 def _family_leaders(matrix: Matrix, uses: Uses) -> dict[str, str]:

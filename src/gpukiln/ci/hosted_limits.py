@@ -20,7 +20,7 @@ def cells_without_nccl(matrix: Matrix, settings: Settings) -> list[str]:
     for cuda, sources in matrix.static_nccl:
         if any(source.apt for source in sources) and not any(map(_needs_no_mirror, sources)):
             cudas.add(cuda)
-    return [cell.id for cell in matrix.cells if cell.nccl == "static" and cell.cuda in cudas]
+    return [cell.id for cell in matrix.cells if cell.nccl == "static" and cell.cuda_key in cudas]
 
 
 def why_no_nccl(*, fork: bool) -> str:
@@ -31,7 +31,9 @@ def why_no_nccl(*, fork: bool) -> str:
 
 
 def _needs_no_mirror(source: NcclSource) -> bool:
-    return bool(source.url or (source.folder and nccl_sources.find_in(source.folder, nccl_sources.ARCHIVE)))
+    if source.folder:
+        return bool(nccl_sources.find_in(source.folder, nccl_sources.ARCHIVE, source.platform))
+    return bool(source.url)
 
 
 def pages_faults(checkout: Path) -> list[str]:

@@ -36,7 +36,7 @@ def is_by_name(ci: CiSettings) -> bool:
 
 def constraints() -> str:
     """The versions that this gpukiln is tested with: of its dependencies, and of the backend that builds it."""
-    file = DATA / "constraints.txt"
+    file = DATA / "ci/constraints.txt"
     if not file.is_file():  # gpukiln runs from a checkout
         file = DATA.parents[2] / "scripts/constraints.txt"
     lines = file.read_text(encoding="utf-8").splitlines()

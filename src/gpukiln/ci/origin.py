@@ -20,7 +20,7 @@ from gpukiln.sources import git
 
 _INSTALLED = DATA.parent
 _PARTS = ("src", "ci", "recipes", "pyproject.toml", "scripts/constraints.txt")  # of a checkout, what is installed
-_CARRIED_AS_DATA = {"ci": "data/ci", "recipes": "data/recipes", "scripts": "data", "src/gpukiln": "."}
+_CARRIED_AS_DATA = {"ci": "data/ci", "recipes": "data/recipes", "scripts": "data/ci", "src/gpukiln": "."}
 _SSH_ADDRESS = re.compile(r"(ssh://)?git@(?P<host>github\.com|gitlab\.com)[:/](?P<path>.+)")
 _ELSE = "set  ci: {install: gpukiln @ git+https://HOST/gpukiln@COMMIT}  in the matrix"
 _REINSTALL = f"install gpukiln from its repository, as in  pipx install --force git+https://HOST/gpukiln;  or {_ELSE}"

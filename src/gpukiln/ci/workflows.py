@@ -162,6 +162,7 @@ def _variables(matrix: Matrix, settings: Settings) -> dict[str, object]:
         "lock_file": matrix.lock_file.name,
         "install": _requirement(matrix, settings),
         "gpu_jobs": gpu_jobs,
+        "has_torch_axis": any(cell.torch for cell in matrix.cells),
     }
 
 

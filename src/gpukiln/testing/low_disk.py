@@ -23,7 +23,7 @@ def turns(items: Sequence[WorkItem], settings: Settings) -> Iterator[tuple[list[
     groups = defaultdict(list)
     for item in items:
         artifact = item.artifact
-        groups[artifact.format, artifact.cuda, artifact.torch, item.python].append(item)
+        groups[artifact.format, artifact.platform, artifact.cuda, artifact.torch, item.python].append(item)
     for group in groups.values():
         with holds.scratch_folder(settings.home) as home:
             yield group, dataclasses.replace(settings, home=home)
