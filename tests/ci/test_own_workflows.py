@@ -1,11 +1,14 @@
 """This repository's workflows, each job with nothing on its disk. `nox -s replay` shows how much each takes.
 
-The GPU job is not replayed, as these packages' kernels need a real GPU.
+The GPU job is not replayed, as these packages' kernels need a real GPU. For a shorter run, REPLAY_MATRIX replaces
+keys of the matrix, as in '{sm: [90], static_sm: [90], python: ["3.11"]}'. The lock needs the first Python to stay.
 """
 
 import json
+import os
 
 import pytest
+import yaml
 from ci.replay import PULL_REQUEST, QUEUE, Run, event, outer_env
 from ci.repository import ROOT, Repository
 from ci.runner_disk import PROMISED_BYTES, RunnerDisk
@@ -24,7 +27,11 @@ SESSIONS_PASSED = {"check": {"result": "success", "outputs": {}}}  # they have a
 
 @pytest.fixture(scope="module")
 def origin(tmp_path_factory):
-    return Repository(tmp_path_factory.mktemp("own") / "origin").copy_this_project()
+    repository = Repository(tmp_path_factory.mktemp("own") / "origin").copy_this_project()
+    if changes := yaml.safe_load(os.environ.get("REPLAY_MATRIX", "")):
+        repository.write("matrix.yaml", yaml.safe_dump(yaml.safe_load(MATRIX.file.read_text()) | changes))
+        repository.commit()
+    return repository
 
 
 @pytest.fixture
@@ -64,7 +71,7 @@ def test_a_fork(origin, start):
     run = start(event("pull_request", head="stranger/project"), jobs=dict(SESSIONS_PASSED))
     run.replay(origin.workflow("pr"), only={"plan", "build", "route", "gpu", "gate"})
     assert [run.results[job] for job in ("build", "gpu", "gate")] == ["success", "skipped", "success"], run.log
-    assert "The gate is green: 8 of 8" in run.summary
+    assert "The gate is green" in run.summary
     assert "sok-cu129-py311-ncclstatic" in run.summary.partition("### Not run")[2]
 
 
