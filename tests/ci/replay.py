@@ -56,6 +56,8 @@ class Run:
     env: dict
     gpu_env: dict = field(default_factory=dict)
     api: str = "http://127.0.0.1:1"
+    server: str = "http://127.0.0.1:1"
+    tokens: dict = field(default_factory=dict)  # a token is the scopes that it may write, unless it is named here
     variables: dict = field(default_factory=dict)
     caches: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
@@ -130,7 +132,7 @@ class Job:
         self.env = run.env | GIT_ENV | run.disk.reset(stand_ins) | (run.gpu_env if is_ours else {})
         token = "+".join(scope for scope, access in self.permissions.items() if access == "write") or "read"
         self.context = context | {
-            "github": run.github | {"workspace": str(self.workspace), "token": token},
+            "github": run.github | {"workspace": str(self.workspace), "token": run.tokens.get(token, token)},
             "runner": {"temp": str(self.temp), "environment": "self-hosted" if is_ours else "github-hosted"},
             "steps": {},
             "vars": variables,
@@ -142,8 +144,9 @@ class Job:
             "GITHUB_API_URL": run.api,
             "GITHUB_EVENT_PATH": str(self.folder / "event.json"),
             "GITHUB_JOB": name,
-            "GITHUB_REPOSITORY": NAME,
+            "GITHUB_REPOSITORY": run.github["repository"],
             "GITHUB_REPOSITORY_OWNER": NAME.partition("/")[0],
+            "GITHUB_SERVER_URL": run.server,
             "GITHUB_SHA": git(run.origin, "rev-parse", run.github["ref"]),
             "GITHUB_WORKSPACE": str(self.workspace),
             "PATH": f"{self.folder / 'tools'}:{self.env['PATH']}",

@@ -8,7 +8,6 @@ import pytest
 import yaml
 from ci.repository import A100, H100, INSTALL, ROOT, Repository, git
 
-from gpukiln.ci import hosted_limits
 from gpukiln.cli import main
 
 TESTED = {"runners": [H100]}
@@ -120,15 +119,14 @@ def test_installing_by_name_is_warned_of(repository, capsys, given, warned):
     ("sizes", "problem"),
     [
         ({"a.whl": 100 * 1024**2, ".git/pack": 2 * 10**9}, None),
-        ({"old/a.whl": 100 * 1024**2 + 1}, "old/a.whl has 105 MB"),
-        ({f"{number}.whl": 10**8 + 1 for number in range(10)}, "the site has 1.0 GB"),
+        ({"old/a.whl": 100 * 1024**2 + 1}, "old/a.whl: it has 105 MB"),
+        ({f"{number}.whl": 10**8 + 1 for number in range(10)}, "it would have 1.0 GB"),
     ],
 )
 def test_the_limits_of_pages(repository, capsys, sizes, problem):
     for name, size in sizes.items():
         os.truncate(repository.write(f"site/{name}"), size)
     assert main(["ci", "pages", "--from", str(repository.root / "site")]) == (1 if problem else 0)
-    assert len(hosted_limits.pages_faults(repository.root / "site")) == (1 if problem else 0)
     assert (problem or "can take") in capsys.readouterr().out
 
 

@@ -3,11 +3,13 @@
 Only GitHub and the GPU's driver are stood in for. The repository has no variables, and its default branch is master.
 """
 
+import hashlib
 import json
 import re
 import sys
 
 import pytest
+import requests
 from ci.github_api import github_api
 from ci.replay import PULL_REQUEST, QUEUE, Run, event, outer_env
 from ci.repository import H100, TOOL_PARTS, Repository, git
@@ -18,6 +20,7 @@ from uv import find_uv_bin
 from gpukiln.core import files
 from gpukiln.kit import kit_files
 from gpukiln.toolchain import uv_runner
+from support import github
 from support.artifacts import Spec, make_dist
 from support.projects import output
 from support.repositories import git_server
@@ -72,7 +75,7 @@ def origin(tmp_path_factory, tool, settings):
         repository.write(f"{FOLDER}/tiny/{name}", text)
     for name, path in kit_files().items():
         repository.write(f"{FOLDER}/tiny/_build/cudakit/{name}", path.read_bytes())
-    ci = {"install": None, "nightly": "nightly", "keep_nightlies": 1, "upgrade": "weekly"}
+    ci = {"install": None, "release": "github:self", "nightly": "nightly", "keep_nightlies": 1, "upgrade": "weekly"}
     repository.matrix(f"{FOLDER}/matrix.yaml", ["tiny"], sm=[90], formats=["wheel"], runners=[H100], ci=ci)
 
     install = ["pip", "install", "--no-deps", f"--python={sys.executable}", f"--target={folder / 'site'}", tool]
@@ -115,8 +118,8 @@ def after_the_build(run, nightly):
     return run
 
 
-def published(origin):
-    return json.loads(git(origin.root, "show", "gh-pages:nightly/manifest.json"))["artifacts"]
+def published(origin, folder="nightly"):
+    return json.loads(git(origin.root, "show", f"gh-pages:{folder}/manifest.json"))["artifacts"]
 
 
 def test_a_nightly_is_built_tested_and_published(origin, nightly, api):
@@ -223,12 +226,26 @@ def test_the_next_nightly_replaces_the_last_and_a_site_that_is_not_served_is_poi
     assert "::warning::The site was not built" in run.log
 
 
+def test_a_release_puts_its_files_on_githubs_releases_and_its_index_beside_the_nightlies(origin, nightly, tmp_path):
+    git(origin.root, "tag", "v1.0")
+    with github.github_server(tmp_path) as hub:
+        run = nightly.again(api=hub.urls["api"], server=hub.urls["web"], tokens={"contents+pages": github.TOKEN})
+        run.github = event("push", branch="master", ref="refs/tags/v1.0") | {"repository": github.REPOSITORY}
+        run.replay(origin.workflow("release"), only={"publish"})
+        assert run.results["publish"] == "success", run.log
+        (artifact,) = published(origin, "stable")
+        assert hashlib.sha256(requests.get(artifact["url"], timeout=60).content).hexdigest() == artifact["sha256"]
+    on_pages = git(origin.root, "ls-tree", "-r", "--name-only", "gh-pages").splitlines()
+    assert {path.partition("/")[0] for path in on_pages} == {".nojekyll", "nightly", "stable"}
+    assert [path for path in on_pages if path.startswith("stable/") and path.endswith(".whl")] == []
+
+
 def test_a_site_that_pages_would_refuse_is_not_pushed(origin, nightly):
     origin.propose("refs/heads/gh-pages", {"large.bin": bytes(100 * 1024**2 + 1)})
     before = git(origin.root, "rev-parse", "gh-pages")
     run = nightly.again().replay(origin.workflow("nightly"), only={"publish"})
     assert (run.results["publish"], git(origin.root, "rev-parse", "gh-pages")) == ("failure", before)
-    assert "large.bin has 105 MB" in run.log
+    assert "large.bin: it has 105 MB" in run.log
 
 
 def test_an_upgrade_opens_one_pull_request_and_keeps_it_current(origin, start, api):

@@ -24,6 +24,7 @@ from gpukiln.core.errors import KilnError, UsageError
 from gpukiln.core.settings import Settings
 from gpukiln.model import CiSettings, Matrix, manifest, nightly
 from gpukiln.model.sm import Sm
+from gpukiln.publish.github import pages_limits
 from gpukiln.sources import project
 
 _STEPS = ("plan", "route", "gate", "health", "pages")
@@ -236,7 +237,7 @@ def _health(args: argparse.Namespace, settings: Settings, terminal: Terminal) ->
 def _pages(checkout: Path | None, terminal: Terminal) -> int:
     if not checkout or not checkout.is_dir():
         raise UsageError("pages needs the site's folder", "give a checkout of the Pages branch, as in --from site")
-    faults = hosted_limits.pages_faults(checkout)
+    faults = [f"{each.subject}: {each.message}" for each in pages_limits.objections(checkout.resolve(), {}, fix="")]
     if faults:
         fix = f"fix: lower ci.keep_nightlies, or publish to {CiSettings.OWN_RELEASES}, which keeps packages off Pages"
         terminal.outcome("failed", "GitHub Pages cannot take the site", details="\n".join([*faults, fix]))
