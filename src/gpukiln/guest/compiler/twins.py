@@ -14,7 +14,6 @@ from . import caching, finding, slots
 from .call import Call, digest
 from .recording import STREAMS, Recording
 
-
 # In a kernel's mangled name. Such a type may have another size in each Python.
 _PYTHONS_TYPE = re.compile(rb"\d(?:_object|_typeobject|_?Py[A-Z_]|pybind11)")
 
