@@ -8,8 +8,8 @@ from gpukiln.core.settings import Settings
 from support.servers import HOST, free_ports, s3_environ
 
 
-def bucket_with(environ, url="s3://kiln/x"):
-    return Bucket(url, Settings(None, None, environ=environ))
+def bucket_with(environ, url="s3://kiln/x", home=None):
+    return Bucket(url, Settings(home, home, environ=environ))
 
 
 def test_objects_come_back_as_they_were_put(s3, tmp_path):
@@ -58,9 +58,9 @@ def test_failures_are_network_errors_and_not_misses(s3):
 @pytest.mark.parametrize(
     "wrong", [{"AWS_SECRET_ACCESS_KEY": ""}, {"AWS_ENDPOINT_URL": HOST}, {"AWS_PROFILE": "absent"}]
 )
-def test_wrong_settings_are_usage_errors(wrong):
+def test_wrong_settings_are_usage_errors(tmp_path, wrong):
     with pytest.raises(UsageError):
-        bucket_with(s3_environ(f"http://{HOST}:1") | wrong)
+        bucket_with(s3_environ(f"http://{HOST}:1") | wrong, home=tmp_path)
 
 
 def test_without_boto3_the_extra_is_named(monkeypatch):

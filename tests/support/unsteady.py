@@ -65,9 +65,9 @@ def make_authority(folder):
 
 
 @contextmanager
-def tls_server(folder, authority):
+def tls_server(folder, authority, handler=_Handler):
     """Serve `folder`, with the certificate that lies beside `authority`."""
-    with _Server((HOST, 0), partial(_Handler, directory=str(folder))) as server:
+    with _Server((HOST, 0), partial(handler, directory=str(folder))) as server:
         server.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         server.tls.load_cert_chain(authority.with_name("server.pem"), authority.with_name("server.key"))
         server.state = Unsteady(f"https://{HOST}:{server.server_port}")

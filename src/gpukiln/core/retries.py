@@ -26,7 +26,7 @@ _BUSY = re.compile(
 _HUNG_UP = re.compile(
     r"connection reset by peer|handshake eof|connection was non-properly terminated|error in the pull function"
     r"|SSL_ERROR_SYSCALL|unexpected eof while reading|empty reply from server|early EOF|kex_exchange_identification"
-    r"|connection closed before message completed",
+    r"|connection closed before message completed|EOF occurred in violation of protocol",
     re.IGNORECASE,
 )
 

@@ -9,13 +9,16 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from gpukiln.core import files
+from gpukiln.core import certificates, files, retries
 from gpukiln.core.errors import NetworkError, UsageError
 from gpukiln.core.settings import Settings
 
 _URL = re.compile(r"s3://(?P<bucket>[A-Za-z0-9._-]+)(?:/(?P<prefix>.*))?")
 _MISSING = frozenset({"NoSuchKey", "NotFound", "404"})
-_LOST_RACE = frozenset({"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"})
+_LOST_RACE = frozenset({"PreconditionFailed", "NoSuchKey"})
+# The first two come with 409. Another write to the key is under way, and may yet fail, so no race is lost.
+_PASSING = frozenset({"ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "SlowDown"})
+_ATTEMPTS_AT_SILENCE = 2  # each takes the whole timeout
 _CONNECT_SECONDS = 3
 _READ_SECONDS = 20
 _COPY_BYTES = 1 << 20
@@ -47,7 +50,7 @@ class Bucket:
         folders = (match["prefix"] or "").split("/")
         self._prefix = "".join(f"{folder}/" for folder in folders if folder)
         self.url = f"s3://{self._name}/{self._prefix}".removesuffix("/")
-        self._client = _client(settings.environ)
+        self._client = _client(settings)
 
     def get(self, key: str) -> bytes | None:
         """An object's content, or None if there is no such object."""
@@ -167,10 +170,30 @@ def _remedy(code: str, status: int | None) -> str:
         return (
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to keys that may list, get and put there"
         )
+    if code in _PASSING or status in retries.PASSING_STATUSES:
+        return "try again later"
     return "check AWS_ENDPOINT_URL and AWS_REGION, and try again"
 
 
-def _client(environ: Mapping[str, str]) -> Any:
+def _pause_if_passing(attempts: int, response: Any, caught_exception: Exception | None, **_: Any) -> int | None:
+    """Called by botocore after each attempt. It makes another unless this gives None."""
+    from botocore.exceptions import ConnectionClosedError, ConnectTimeoutError, ReadTimeoutError
+
+    asked = 0.0
+    if response:
+        answer, parsed = response
+        may_pass = answer.status_code in retries.PASSING_STATUSES or parsed.get("Error", {}).get("Code") in _PASSING
+        asked = retries.seconds_asked(answer.headers)
+    elif isinstance(caught_exception, ConnectTimeoutError | ReadTimeoutError):
+        may_pass = attempts < _ATTEMPTS_AT_SILENCE
+    else:
+        may_pass = isinstance(caught_exception, ConnectionClosedError) or retries.may_pass(str(caught_exception))
+    if may_pass and retries.pause(attempts, asked):
+        return 0  # the seconds that botocore is to add to the pause
+    return None
+
+
+def _client(settings: Settings) -> Any:
     try:
         import boto3
         from botocore import UNSIGNED
@@ -180,6 +203,8 @@ def _client(environ: Mapping[str, str]) -> Any:
         fix = "install gpukiln with its s3 extra, or pip install boto3 beside it"
         raise UsageError("an S3 bucket needs boto3, which is not installed", fix) from None
 
+    environ = settings.environ
+    endpoint = _variable(environ, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     key = _variable(environ, "AWS_ACCESS_KEY_ID")
     profile = _variable(environ, "AWS_PROFILE")
     secret = token = None
@@ -192,23 +217,28 @@ def _client(environ: Mapping[str, str]) -> Any:
         signature_version="s3v4" if key or profile else UNSIGNED,
         connect_timeout=_CONNECT_SECONDS,
         read_timeout=_READ_SECONDS,
-        retries={"mode": "standard", "total_max_attempts": 2},
+        retries={"mode": "standard", "total_max_attempts": 1},  # _pause_if_passing makes the others
         request_checksum_calculation="when_required",  # many S3 servers reject boto3's trailing checksums
         response_checksum_validation="when_required",
     )
+    authorities = None
+    if not (endpoint or "").startswith("http://"):
+        authorities = str(certificates.bundle(settings))
     try:
-        return boto3.Session(profile_name=profile).client(
+        client = boto3.Session(profile_name=profile).client(
             "s3",
-            endpoint_url=_variable(environ, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+            endpoint_url=endpoint,
             region_name=_variable(environ, "AWS_REGION", "AWS_DEFAULT_REGION"),
             aws_access_key_id=key,
             aws_secret_access_key=secret,
             aws_session_token=token,
-            verify=_variable(environ, "AWS_CA_BUNDLE"),
+            verify=authorities,
             config=config,
         )
     except (BotoCoreError, ValueError) as error:
         raise UsageError(f"the S3 settings are wrong: {error}", "check the AWS_* variables") from None
+    client.meta.events.register("needs-retry.s3", _pause_if_passing)
+    return client
 
 
 def _variable(environ: Mapping[str, str], *names: str) -> str | None:

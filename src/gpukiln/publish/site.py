@@ -189,6 +189,8 @@ class Site:
         """
         stored, published = self._manifest()
         pages = site_pages.make(published, self._describe(published.artifacts), self._environ)
+        if self._store.keeps_folder_keys():
+            pages = site_pages.with_folder_keys(pages)
         old_pages = self._read_all(pages)
         leftovers = self._read_all(site_pages.unwanted(self._store.paths(), pages))
         if not self._is_current(stored):

@@ -19,6 +19,16 @@ def make(published: Manifest, described: Mapping[str, bytes], environ: Mapping[s
     return pages
 
 
+def with_folder_keys(pages: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Each page of a pip index also under its folder's own key. Installers ask for that, and S3 adds no index.html."""
+    keyed = {}
+    for path, content in pages.items():
+        keyed[path] = content
+        if path.startswith("simple/") and path.endswith("/index.html"):
+            keyed[path.removesuffix("index.html")] = content
+    return keyed
+
+
 def unwanted(paths: Iterable[str], wanted: Container[str]) -> list[str]:
     """The files in the indexes that are not `wanted`, each before those that it links to."""
     in_indexes = [path for path in paths if path.startswith("simple/") or path.endswith("/repodata.json")]

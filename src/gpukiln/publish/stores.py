@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from gpukiln.core import files
-from gpukiln.core.errors import UsageError
+from gpukiln.core.errors import NetworkError, UsageError
 from gpukiln.core.s3 import Bucket
 
 _TREES = ("wheels", "conda", "simple")
@@ -22,6 +22,8 @@ _TYPES = {
 }
 _CACHE_FOREVER = "public, max-age=31536000, immutable"
 _ETAG_OF_NOTHING = '"00000000000000000000000000000000"'
+_FOLDER_PROBE = ".gpukiln/"  # it stays, as the keys need not be allowed to delete
+_FOLDER_PROBE_TEXT = b"gpukiln reads this to learn whether a key that ends in a slash keeps its content.\n"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class SiteStore(Protocol):
 
     def writing(self) -> AbstractContextManager[None]:
         """The block within which `add`, `swap` and `delete` may be called."""
+
+    def keeps_folder_keys(self) -> bool:
+        """Whether a path that ends in a slash can have content. Finding that out may write."""
 
     def add(self, path: str, source: Path, sha256: str) -> bool:
         """Store a file for good. False if the name is taken."""
@@ -88,6 +93,9 @@ class Folder:
         with files.locked(self._root / ".lock"):
             self._remove_what_a_kill_left()
             yield
+
+    def keeps_folder_keys(self) -> bool:
+        return False
 
     def add(self, path: str, source: Path, sha256: str) -> bool:
         if (self._root / path).exists():
@@ -164,16 +172,26 @@ class BucketStore:
             raise UsageError(message, "upgrade the server, or publish to a folder and copy that")
         yield
 
+    def keeps_folder_keys(self) -> bool:
+        """Amazon's does. A server that stores keys as files refuses such a key, or drops its content."""
+        stored = self._bucket.get(_FOLDER_PROBE)
+        if stored is None:
+            with suppress(NetworkError):
+                self._bucket.put(_FOLDER_PROBE, _FOLDER_PROBE_TEXT, if_absent=True)
+                stored = self._bucket.get(_FOLDER_PROBE)
+        return stored == _FOLDER_PROBE_TEXT
+
     def add(self, path: str, source: Path, sha256: str) -> bool:
         return self._bucket.put(path, source, if_absent=True, sha256=sha256, cache_control=_CACHE_FOREVER)
 
     def swap(self, path: str, content: bytes, old: SiteFile | None) -> bool:
+        suffix = ".html" if path.endswith("/") else PurePosixPath(path).suffix
         return self._bucket.put(
             path,
             content,
             if_absent=old is None,
             if_etag=old.tag if old else None,
-            content_type=_TYPES[PurePosixPath(path).suffix],
+            content_type=_TYPES[suffix],
             cache_control="no-cache",
         )
 
