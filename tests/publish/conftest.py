@@ -9,10 +9,10 @@ import pytest
 
 from gpukiln import cli
 from gpukiln.core import retries
-from gpukiln.publish import merging
+from gpukiln.publish import merging, pypi
 from support.artifacts import make_dist
 from support.github import REPOSITORY, github_server
-from support.servers import s3_environ, s3_server
+from support.servers import http_server, s3_environ, s3_server
 from support.sites import Place
 
 
@@ -25,6 +25,15 @@ def no_real_accounts(monkeypatch, tmp_path):
     for name, value in {**s3_environ("http://127.0.0.1:1"), "HOME": str(tmp_path / "home")}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("GITHUB_API_URL", "http://127.0.0.1:1")
+    monkeypatch.setattr(pypi, "listing_url", lambda place: "http://127.0.0.1:1/simple")
+
+
+@pytest.fixture
+def empty_pypi(tmp_path_factory, monkeypatch):
+    """PyPI is read on loopback, and has no project."""
+    with http_server(tmp_path_factory.mktemp("pypi")) as server:
+        monkeypatch.setattr(pypi, "listing_url", lambda place: server.url)
+        yield
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ def test_only_leaves_out_a_failed_cell(tmp_path, kiln):
 
 
 @pytest.mark.parametrize("place", ["pypi", "PyPI", "testpypi"])
-def test_pypi_refuses_a_local_version_and_takes_a_suffix(tmp_path, kiln, place):
+def test_pypi_refuses_a_local_version_and_takes_a_suffix(tmp_path, kiln, empty_pypi, place):
     make_dist(tmp_path / "local", Spec())
     refused = kiln("publish", "--from", tmp_path / "local", "--to", place, "--dry-run")
     assert refused.status == 1
@@ -83,7 +83,7 @@ def test_pypi_refuses_a_local_version_and_takes_a_suffix(tmp_path, kiln, place):
     assert kiln("publish", "--from", tmp_path / "suffix", "--to", place, "--dry-run").actions == ["added", "skipped"]
 
 
-def test_pypi_has_a_size_limit_that_can_be_raised(tmp_path, kiln):
+def test_pypi_has_a_size_limit_that_can_be_raised(tmp_path, kiln, empty_pypi):
     listing = make_dist(tmp_path, Spec(naming="suffix"))
     save(tmp_path, replace(listing, artifacts=(replace(listing.artifacts[0], size=100 * 2**20 + 1),)))
     command = ["publish", "--from", tmp_path, "--to", "pypi", "--dry-run"]

@@ -126,16 +126,16 @@ def test_a_listing_reads_our_own_pages(tmp_path):
     [wheel] = make_dist(tmp_path, Spec()).artifacts
     with http_server(tmp_path) as server:
         listing = Listing(f"{server.url}/simple/cu129", None, {})
-        [(name, link)] = listing.links("demo").items()
+        [(name, file)] = listing.project("demo").items()
     assert name == Path(wheel.path).name
-    assert listing.same_bytes(link, tmp_path / wheel.path)
-    assert not listing.same_bytes(link, tmp_path / "manifest.json")
+    assert listing.same_bytes(file.link, tmp_path / wheel.path)
+    assert not listing.same_bytes(file.link, tmp_path / "manifest.json")
 
 
 @pytest.mark.parametrize(
     ("place", "client", "ending", "limited"),
     [
-        ("pypi", None, "uv publish --no-config --no-progress -- f", True),
+        ("pypi", None, "--no-config --no-progress --preview-features pypi-attestations -- f", True),
         ("pypi", "twine", "--repository pypi -- f", True),
         ("testpypi", None, "--repository testpypi -- f", True),
         ("https://upload.pypi.invalid/legacy/", None, "--publish-url https://upload.pypi.invalid/legacy/ -- f", True),

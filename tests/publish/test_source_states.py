@@ -42,7 +42,7 @@ def test_a_dist_that_mixes_two_states_is_refused(send, tmp_path, second):
     assert "gpukiln build" in refused.document["fix"]
 
 
-def test_an_index_is_spared_a_mixed_dist_too(kiln, tmp_path):
+def test_an_index_is_spared_a_mixed_dist_too(kiln, tmp_path, empty_pypi):
     dist_of(tmp_path, {Spec(naming="suffix"): "bug", Spec(naming="suffix", cuda="13.0"): "mended"})
     assert "different sources" in kiln("publish", "--from", tmp_path, "--to", "pypi", "--dry-run").text
 

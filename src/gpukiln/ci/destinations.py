@@ -1,10 +1,10 @@
 """Where the workflows publish, and what would make them fail there only after all is built and tested."""
 
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
 from gpukiln.core.errors import UsageError
 from gpukiln.model import Cell, CiSettings, Matrix, Runner, facts, machine
+from gpukiln.publish import pypi
 from gpukiln.publish.registry import PYPI_WORDS
 
 _CELLS_NAMED = 3
@@ -74,8 +74,7 @@ def _objections(matrix: Matrix, destination: str) -> Iterator[tuple[str, str]]:
 
 
 def _is_pypi(destination: str) -> bool:
-    labels = (urlsplit(destination).hostname or "").split(".")
-    return destination.lower() in PYPI_WORDS or labels[-2:-1] == ["pypi"]
+    return destination.lower() in PYPI_WORDS or pypi.is_its_address(destination)
 
 
 def _can_test(runner: Runner, cell: Cell) -> bool:

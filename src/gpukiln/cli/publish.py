@@ -50,7 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pages", metavar="FOLDER", type=Path, help="the folder for GitHub Pages (default: gh-pages)")
     add = parser.add_argument_group("for a package index").add_argument
     add("--client", choices=("uv", "twine"), help="what uploads (default: uv, and twine for testpypi)")
-    add("--check-url", metavar="URL", help="the address that pip installs from (default: simple/ below --to)")
+    add(
+        "--check-url", metavar="URL", help="the address that pip installs from (default: PyPI's, or simple/ below --to)"
+    )
 
 
 def run(args: argparse.Namespace, settings: Settings, terminal: Terminal) -> int:

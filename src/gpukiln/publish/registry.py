@@ -1,5 +1,6 @@
 """A PyPI-style index. uv or twine uploads to it, so their tokens, keyrings and trusted publishing all apply."""
 
+import glob
 import shutil
 import sys
 from collections import defaultdict
@@ -14,15 +15,15 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from gpukiln.core import process
+from gpukiln.core import certificates, process
 from gpukiln.core.errors import CommandError, UsageError
 from gpukiln.core.progress import Reporter, size
 from gpukiln.core.settings import Settings
 from gpukiln.dist.index import metadata
 from gpukiln.model import Format, manifest
 from gpukiln.model.manifest import Artifact
-from gpukiln.publish import checks
-from gpukiln.publish.listing import Listing, Login
+from gpukiln.publish import checks, pypi
+from gpukiln.publish.listing import Listing, Login, Project
 from gpukiln.publish.values import Change, Objection, Release
 
 Client = Literal["uv", "twine"]
@@ -31,6 +32,7 @@ PYPI_WORDS = ("pypi", "testpypi")
 _PYPI_LIMIT = 100 * 1024**2
 _PASSED_ON = ("UV_", "TWINE_", "ACTIONS_ID_TOKEN_", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "CIRCLECI", "DBUS_")
 _ID_TOKENS = ("PYPI_ID_TOKEN", "TESTPYPI_ID_TOKEN")
+_SIGNING = "pypi-attestations"  # uv's preview feature: it signs what trusted publishing sends to PyPI
 _REDIRECTING = (
     "UV_PUBLISH_URL",
     "UV_PUBLISH_INDEX",
@@ -50,76 +52,92 @@ class Registry:
         if self.name not in PYPI_WORDS:
             self.name, login = _without_login(place)
             self._url = self.name
-        self._is_pypi = self._url is None or _is_on_pypi(self._url)
+        self._is_pypi = self._url is None or pypi.is_its_address(self._url)
         self.max_size = _PYPI_LIMIT if self._is_pypi else None
         self._client = _choose_client(self.name, client)
         self._login = login or _login_from(settings.environ, self._client)
-        self._env = settings.host_env(*_PASSED_ON, *_ID_TOKENS)
-        self._listing_is_guessed = not check_url
+        self._settings = settings
+        self._listing_is_guessed = not check_url and not self._is_pypi
         self._listing = self._listing_at(check_url, settings.environ)
+        self._new_projects: list[str] = []  # as of the last survey
 
     def survey(self, release: Release) -> tuple[set[str], list[Objection]]:
         self._program()  # a missing client is refused in a dry run too
-        links = self._links(release.artifacts)
+        projects = self._projects(release.artifacts)
+        self._new_projects = sorted({_project_of(wheel) for wheel in release.artifacts} - set(projects))
         present = set()
         objections: list[Objection] = []
         if not self._is_pypi:
-            objections += _rivals(release.artifacts, links)
+            objections += _rivals(release.artifacts, [name for project in projects.values() for name in project])
+        elif not self._login:
+            objections += pypi.too_many_new(self._new_projects, self._settings.environ)
         for wheel in release.artifacts:
             path = release.dist / wheel.path
             if not path.is_file():
                 continue
             if self._is_pypi:
                 objections += checks.for_pypi(wheel, metadata.read(path))
-            if self._holds(links, path):
+            project = projects.get(_project_of(wheel), {})
+            if self._holds(project, path):
                 present.add(wheel.path)
-            elif path.name in links:
+            elif self._is_pypi and (closed := list(pypi.closed_release(wheel, project))):
+                objections += closed
+            elif path.name in project:
                 objections.append(checks.other_bytes(wheel))
         return present, objections
 
     def receive(self, release: Release, present: Set[str], reporter: Reporter) -> None:
         _record_untested(release)
-        for wheel in release.artifacts:
+        # Credentials are likeliest to be refused for a new project, and then nothing should have gone before it.
+        for wheel in sorted(release.artifacts, key=lambda wheel: _project_of(wheel) not in self._new_projects):
             if wheel.path not in present:
                 self._upload(wheel, (release.dist / wheel.path).resolve(), reporter)
 
     def yank(self, names: Sequence[str], reason: str, *, dry_run: bool = False) -> list[Change]:
         raise UsageError("the upload protocol has no way to yank a file", "yank it on the index's own site")
 
-    def command(self, file: str) -> list[str]:
+    def command(self, file: str, attestations: Sequence[str] = ()) -> list[str]:
         """The command that uploads a file in the working folder: both clients would read a longer path as a glob."""
         if self._client == "uv":
-            arguments = ["publish", "--no-config", "--no-progress"]
+            arguments = ["publish", "--no-config", "--no-progress", "--preview-features", _SIGNING]
             if self._url:
                 arguments += ["--publish-url", self._url]
         else:
             arguments = ["upload", "--non-interactive", "--disable-progress-bar"]
+            if attestations:
+                arguments.append("--attestations")
             if self._url:
                 arguments += ["--repository-url", self._url]
             else:
                 arguments += ["--repository", self.name]
-        return [*self._program(), *arguments, "--", file]
+        return [*self._program(), *arguments, "--", file, *attestations]
 
     def _upload(self, wheel: Artifact, path: Path, reporter: Reporter) -> None:
         reporter.progress(path.name, f"uploading {size(wheel.size)} with {self._client}")
+        attestations = sorted(file.name for file in path.parent.glob(f"{glob.escape(path.name)}.*.attestation"))
         try:
-            process.run(self.command(path.name), env=self._client_env(), cwd=path.parent)
+            process.run(self.command(path.name, attestations), env=self._client_env(), cwd=path.parent)
         except CommandError as error:
-            if not self._holds(self._links([wheel]), path):  # a rival may just have sent the same file
+            project = self._listing.project(_project_of(wheel))
+            if not self._holds(project or {}, path):  # a rival may just have sent the same file
                 fix = "check the credentials and the answer above, then publish again: what has arrived is kept"
+                if self._is_pypi and project is None:
+                    fix = f"a new project needs a pending publisher, or a token for the whole account; {fix}"
                 raise CommandError(f"{self.name} did not take {path.name}: {error.message}", fix=fix) from None
         reporter.progress(path.name, None)
 
     def _program(self) -> list[str]:
         if find_spec(self._client):
             return [sys.executable, "-P", "-m", self._client]
-        if program := shutil.which(self._client, path=self._env["PATH"]):
+        if program := shutil.which(self._client, path=self._settings.host_env()["PATH"]):
             return [program]
         raise UsageError(f"{self._client} is not installed", f"pip install {self._client}")
 
     def _client_env(self) -> dict[str, str]:
         """The client's variables. Only `--to` says where files go, and a password is never on a command line."""
-        env = {name: value for name, value in self._env.items() if name not in _REDIRECTING}
+        passed_on = certificates.client_env(self._settings, *_PASSED_ON, *_ID_TOKENS)
+        env = {name: value for name, value in passed_on.items() if name not in _REDIRECTING}
+        env.pop("TWINE_CERT", None)  # its certificates are in the bundle, which it would replace
         if self._login:
             prefix = "UV_PUBLISH" if self._client == "uv" else "TWINE"
             env.pop("UV_PUBLISH_TOKEN", None)
@@ -128,38 +146,36 @@ class Registry:
             env[f"{prefix}_PASSWORD"] = password
         return env
 
-    def _listing_at(self, check_url: str | None, environ: Mapping[str, str]) -> Listing | None:
-        """Where to see what the index holds: at `check_url`, or else where such indexes usually show it.
-
-        PyPI needs no listing: it takes the same file twice, and refuses other bytes under a used name.
-        """
+    def _listing_at(self, check_url: str | None, environ: Mapping[str, str]) -> Listing:
+        """Where to see what the index holds: at `check_url`, or else where such indexes usually show it."""
         if check_url:
             url, login = _without_login(check_url)
             if not login and _same_server(url, self.name):
                 login = self._login
             return Listing(url, login, environ)
         if self._is_pypi:
-            return None
+            return Listing(pypi.listing_url(self.name), None, environ)
         root = self.name.rstrip("/").removesuffix("/legacy")
         return Listing(f"{root}/simple", self._login, environ)
 
-    def _links(self, wheels: Sequence[Artifact]) -> dict[str, str]:
-        """The address of each file that the index has of these wheels' projects, by the file's name."""
-        if not self._listing:
-            return {}
-        links: dict[str, str] = {}
-        for project in sorted({canonicalize_name(wheel.name) for wheel in wheels}):
-            links |= self._listing.links(project)
-        if not links and self._listing_is_guessed and not self._listing.exists():
+    def _projects(self, wheels: Sequence[Artifact]) -> dict[str, Project]:
+        """Those of these wheels' projects that the index has, by name."""
+        projects = {}
+        for name in sorted(set(map(_project_of, wheels))):
+            if (project := self._listing.project(name)) is not None:
+                projects[name] = project
+        if not any(projects.values()) and self._listing_is_guessed and not self._listing.exists():
             fix = "check --to, or give --check-url the address that pip installs from"
             raise UsageError(f"there is no index at {self._listing.url}, so what it holds is unknown", fix)
-        return links
+        return projects
 
-    def _holds(self, links: Mapping[str, str], file: Path) -> bool:
+    def _holds(self, project: Project, file: Path) -> bool:
         """Whether the index has `file`, with the same bytes."""
-        if not self._listing or file.name not in links:
-            return False
-        return self._listing.same_bytes(links[file.name], file)
+        return file.name in project and self._listing.same_bytes(project[file.name].link, file)
+
+
+def _project_of(wheel: Artifact) -> str:
+    return canonicalize_name(wheel.name)
 
 
 def _choose_client(destination: str, asked_for: Client | None) -> Client:
@@ -168,12 +184,6 @@ def _choose_client(destination: str, asked_for: Client | None) -> Client:
     if asked_for == "uv":
         raise UsageError("uv does not know testpypi by name", "leave out --client, or give --to its upload URL")
     return "twine"
-
-
-def _is_on_pypi(url: str) -> bool:
-    """Whether the host's name has pypi as its last part but one."""
-    labels = (urlsplit(url).hostname or "").split(".")
-    return len(labels) >= 2 and labels[-2] == "pypi"
 
 
 def _same_server(first_url: str, second_url: str) -> bool:
@@ -212,14 +222,14 @@ def _login_from(environ: Mapping[str, str], client: Client) -> Login | None:
     return None
 
 
-def _rivals(wheels: Sequence[Artifact], links: Mapping[str, str]) -> Iterator[Objection]:
+def _rivals(wheels: Sequence[Artifact], held: Sequence[str]) -> Iterator[Objection]:
     """An objection for each version that would have several local variants in the index.
 
     pip would take the highest of them, whatever the machine.
     """
     file_names = [wheel.file_name for wheel in wheels]
-    variants = _local_variants([*file_names, *links])
-    arriving = {(canonicalize_name(wheel.name), Version(wheel.version).public) for wheel in wheels}
+    variants = _local_variants([*file_names, *held])
+    arriving = {(_project_of(wheel), Version(wheel.version).public) for wheel in wheels}
     for project, public in sorted(arriving):
         versions = sorted(variants.get((project, public), ()))
         if len(versions) > 1:
