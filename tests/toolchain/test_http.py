@@ -383,8 +383,8 @@ def test_a_listing_follows_redirects_only_on_its_own_server(serve):
     other = serve()
     server = serve(redirect("/moved/"), Answer(body=b'<a href="demo-1.whl">'), redirect(other.url))
     listing = Listing(server.url, ("user", "hunter2"), {})
-    assert listing.links("demo") == {"demo-1.whl": f"{server.url}/demo/demo-1.whl"}
-    assert listing.links("unknown") == {}
+    assert listing.project("demo")["demo-1.whl"].link == f"{server.url}/demo/demo-1.whl"
+    assert listing.project("unknown") is None
     assert logins(server) == ["user:hunter2"] * 3
     assert not other.requests
 
