@@ -4,6 +4,7 @@ cuda: ["12.9", "13.0"]
 sm: [75, 80, 86, 89, 90, 100, 120+ptx]
 python: ["3.11", "3.12", "3.13", "3.14"]
 nccl: [shared, static]
+platform: [linux-x86_64, linux-aarch64]
 
 # Debian's archive has no code past SM 90.
 static_sm: [75, 80, 86, 89, 90]
@@ -14,6 +15,11 @@ static_nccl:
       component: contrib
       sha256: 260d89758ab6287f967f217a23cf0c5629ec3a40cfdca1b781064f48df7fb8dc
     - folder: /usr
+    - apt: libnccl-dev=2.22.3-1-1
+      suite: trixie
+      component: contrib
+      sha256: e396c990b3b3c555004e47c752a1433957c740e02270eac69052a88e93a15cf3
+      platform: linux-aarch64
 
 packages:
   sok:
@@ -24,7 +30,8 @@ packages:
     abi: none
     libraries: [nccl]
     system_libraries:
-      - {package: rdma-core, bundle: false}  # a bundled libibverbs finds no providers
+      - {package: rdma-core, bundle: false, platform: linux-x86_64}  # a bundled libibverbs finds no providers
+    env: {GEAR_USE_RDMA: "{{ 1 if arch == 'x86_64' else 0 }}"}  # the lock's channel had no rdma-core for aarch64
   brt:
     path: packages/brt
     abi: none
@@ -48,4 +55,5 @@ ci:
   shared: [src, scripts, pyproject.toml]  # the tool and the kit
   release: github:self  # PyPI refuses local versions
   nightly: github:self
+  allow_untested: true  # no runner has an Arm CPU. The gate still demands a GPU pass of every other cell
   upgrade: weekly

@@ -87,6 +87,12 @@ def bench_audit(session: nox.Session) -> None:
     python(session, "-m", "benchmarks.audit", *session.posargs)
 
 
+@nox.session(name="bench-arm", python=False, default=False)
+def bench_arm(session: nox.Session) -> None:
+    """A cross-build for aarch64 against the x86-64 build, and against aarch64's own compilers under emulation."""
+    python(session, "-m", "benchmarks.arm", *session.posargs)
+
+
 @nox.session(name="bench-scale", python=False, default=False)
 def bench_scale(session: nox.Session) -> None:
     """Peak memory with a large log, sdist and library, and the time to fill dist/, at one and ten times the size."""

@@ -37,7 +37,7 @@ jobs:
           persist-credentials: false
           submodules: recursive
       - name: Check the runner
-        run: ./scripts/nox -s ci -- health --sm "$SM" --driver "$DRIVER" --disk 12000000000
+        run: ./scripts/nox -s ci -- health --platform linux-x86_64 --sm "$SM" --driver "$DRIVER" --disk 12000000000
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           pattern: part-build-*
@@ -51,18 +51,18 @@ jobs:
         env:
           CELLS: ${{ fromJSON(inputs.routes).gpu-h100.cuda12 }}
         run: >-
-          ./scripts/nox -s test-cuda12 --
+          ./scripts/nox -s test-cuda12 -- --platform linux-x86_64
           --only "$CELLS" --from "$RUNNER_TEMP/tested/$GITHUB_JOB" --gpu required --low-disk
       - name: Test CUDA 13
         if: ${{ !cancelled() && steps.merge.outcome == 'success' && fromJSON(inputs.routes).gpu-h100.cuda13 }}
         env:
           CELLS: ${{ fromJSON(inputs.routes).gpu-h100.cuda13 }}
         run: >-
-          ./scripts/nox -s test-cuda13 --
+          ./scripts/nox -s test-cuda13 -- --platform linux-x86_64
           --only "$CELLS" --from "$RUNNER_TEMP/tested/$GITHUB_JOB" --gpu required --low-disk
       - name: Check whether the runner broke meanwhile
         if: failure() && steps.merge.outcome == 'success'
-        run: ./scripts/nox -s ci -- health --sm "$SM" --driver "$DRIVER" --disk 1GB
+        run: ./scripts/nox -s ci -- health --platform linux-x86_64 --sm "$SM" --driver "$DRIVER" --disk 1GB
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}
         with:

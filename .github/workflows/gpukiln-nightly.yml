@@ -101,7 +101,7 @@ jobs:
           GPUKILN_CACHE: ${{ runner.temp }}/cache
           STAMP: ${{ needs.plan.outputs.stamp }}
         run: >-
-          ./scripts/nox -s "build-cuda$CUDA" --
+          ./scripts/nox -s "build-cuda$CUDA" -- --platform linux-aarch64,linux-x86_64
           --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB" --nightly "$STAMP" --post
       - name: Free the disk for the tests
         if: runner.environment == 'github-hosted'
@@ -112,7 +112,7 @@ jobs:
         env:
           HOSTED: ${{ runner.environment == 'github-hosted' && 'yes' || '' }}
         run: >-
-          ./scripts/nox -s "test-cuda$CUDA" --
+          ./scripts/nox -s "test-cuda$CUDA" -- --platform linux-aarch64,linux-x86_64
           --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off ${HOSTED:+--low-disk}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}
@@ -254,6 +254,7 @@ jobs:
           --from "$RUNNER_TEMP/dist"
           --to "$TO" --pages "$GITHUB_WORKSPACE/.gh-pages/nightly"
           --keep 7
+          --allow-untested
       - name: Check that Pages can take it
         run: ./scripts/nox -s ci -- pages --from "$GITHUB_WORKSPACE/.gh-pages"
       - name: Push to GitHub Pages

@@ -106,7 +106,7 @@ jobs:
           GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
           GPUKILN_CACHE: ${{ runner.temp }}/cache
         run: >-
-          ./scripts/nox -s "build-cuda$CUDA" --
+          ./scripts/nox -s "build-cuda$CUDA" -- --platform linux-aarch64,linux-x86_64
           --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB"
       - name: Free the disk for the tests
         if: runner.environment == 'github-hosted'
@@ -117,7 +117,7 @@ jobs:
         env:
           HOSTED: ${{ runner.environment == 'github-hosted' && 'yes' || '' }}
         run: >-
-          ./scripts/nox -s "test-cuda$CUDA" --
+          ./scripts/nox -s "test-cuda$CUDA" -- --platform linux-aarch64,linux-x86_64
           --only "$CELLS" --from "$RUNNER_TEMP/parts/$JOB" --gpu off ${HOSTED:+--low-disk}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         if: ${{ !cancelled() }}

@@ -6,6 +6,7 @@ register()
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import nox
@@ -13,6 +14,7 @@ import nox
 from gpukiln.cli import COMMANDS
 from gpukiln.core.errors import KilnError
 from gpukiln.matrix import load
+from gpukiln.model import Cell, facts
 
 __all__ = ["register"]
 
@@ -22,14 +24,21 @@ _OTHERS = ("audit", "pick", "doctor", "merge", "publish", "report", "cache")
 
 
 def register(matrix: str | Path = "matrix.yaml") -> None:
-    """Add build-cudaN and test-cudaN for each CUDA major, and a session for each command. Options go after --."""
+    """Add build-cudaN and test-cudaN for each CUDA major, and a session for each command. Options go after --.
+
+    The sessions of a CUDA major take this machine's platform, unless --platform names another.
+    """
     file_option = ["-f", str(matrix)]
-    for major in _cuda_majors(Path(matrix)):
+    cells = _cells(Path(matrix))
+    here = facts.host_platform().name
+    has_other_platform = any(cell.platform != here for cell in cells)
+    for major in sorted({cell.cuda_major for cell in cells}):
         for command in ("build", "test"):
             _add_session(
                 name=f"{command}-cuda{major}",
                 summary=f"CUDA {major}: {COMMANDS[command]}",
                 arguments=[command, *file_option, "--cuda", str(major)],
+                platform=here if has_other_platform else None,
             )
     for command in _READ_THE_MATRIX:
         _add_session(command, COMMANDS[command], [command, *file_option])
@@ -37,24 +46,27 @@ def register(matrix: str | Path = "matrix.yaml") -> None:
         _add_session(command, COMMANDS[command], [command])
 
 
-def _cuda_majors(file: Path) -> list[int]:
-    """The CUDA majors of the matrix. A bad matrix ends nox with its message, and no traceback."""
+def _cells(file: Path) -> Sequence[Cell]:
+    """The cells of the matrix. A bad matrix ends nox with its message, and no traceback."""
     try:
         matrix = load(file)
     except KilnError as error:
         print(error.message, error.fix, sep="\n", file=sys.stderr)
         raise SystemExit(error.exit_status) from None
-    return sorted({cell.cuda_major for cell in matrix.cells})
+    return matrix.cells
 
 
-def _add_session(name: str, summary: str, arguments: list[str]) -> None:
+def _add_session(name: str, summary: str, arguments: list[str], platform: str | None = None) -> None:
     def run(session: nox.Session) -> None:
+        options = list(session.posargs)
+        if platform and not any(word.partition("=")[0] == "--platform" for word in options):
+            options += ["--platform", platform]
         session.run(
             sys.executable,
             "-m",
             "gpukiln",
             *arguments,
-            *session.posargs,
+            *options,
             log=False,
             interrupt_timeout=_CLEAN_UP_SECONDS,
         )

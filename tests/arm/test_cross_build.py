@@ -1,14 +1,18 @@
 """One tiny project, cross-built once for aarch64 by the real command."""
 
 import json
+import shutil
+import subprocess
 import tarfile
 import zipfile
 
 import pytest
+from arm import arm_host
 
 from gpukiln.audit import policy
 from gpukiln.core import conda_archive
 from gpukiln.model import manifest
+from support.machines import H100, script
 from support.projects import Project, member
 
 CELL = "tiny-cu129-py312-aarch64"
@@ -46,6 +50,18 @@ EXTRAS = """\
 int threads(void) { return omp_get_max_threads(); }
 int start_driver(void) { return cuInit(0); }
 """
+SUITE = """\
+import os, platform, shutil, subprocess, sys
+
+def test_machine():
+    assert (platform.machine(), platform.libc_ver()) == ("aarch64", ("glibc", "2.28"))
+
+def test_script():
+    command = [shutil.which("tiny-value")]
+    if os.path.exists("/etc/the-stand-in-for-an-arm-host"):  # whose kernel cannot start an aarch64 interpreter
+        command.insert(0, sys.executable)
+    assert subprocess.check_output(command, text=True) == f"{0x70707001}\\n"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +79,7 @@ def project(tmp_path_factory, settings):
     project.edit("tiny/setup.py", '"-Ifirst"', '"-arch=sm_90", "-Ifirst"')
     project.write(
         "tiny/tests/test_machine.py",
-        "import platform, subprocess, sys\n\n\ndef test_machine():\n"
-        "    assert platform.machine() == 'aarch64'\n"
-        "    assert subprocess.check_output(['tiny-value'], text=True) == f'{0x70707001}\\n'\n",
+        SUITE,
     )
     project.built = project.build("--platform", "linux-aarch64")
     return project
@@ -134,6 +148,59 @@ def test_the_script_finds_an_arm_machine_and_runs_what_it_compiled(project):
 
 def test_no_compile_is_kept_out_of_the_cache(project):
     assert "will be made again" not in (project.dist / f"logs/{CELL}.log").read_text()
+
+
+def test_the_tests_run_under_emulation_and_are_no_gpu_pass(project, tmp_path):
+    dist = shutil.copytree(project.dist, tmp_path / "dist")
+    script(tmp_path / "bin/nvidia-smi", H100)
+    path = f"{tmp_path}/bin:{project.environ()['PATH']}"
+    run = project.run("test", "--from", dist, "--format", "wheel", PATH=path)
+    assert run.status == 0, run.err
+    (wheel,) = [each for each in manifest.read(dist).artifacts if each.format == "wheel"]
+    cpu, gpu = wheel.tests
+    assert (cpu.status, cpu.passed, cpu.emulated) == ("passed", 3, True)
+    assert (gpu.status, gpu.gpu) == ("not run", None)
+    assert gpu.reason == "it is for linux-aarch64, and no GPU is used under emulation"
+    assert project.run("test", "--from", dist, "--gpu", "required", PATH=path).status == 1
+
+
+def test_this_machines_python_cannot_test_it(project):
+    run = project.run("test", "--host-env")
+    assert run.status == 2
+    assert "the selected artifacts are for linux-aarch64, and --host-env uses this machine's Python" in run.err
+
+
+@pytest.mark.parametrize(
+    ("tag", "rule"), [("manylinux_2_28_x86_64", "abi-mismatch"), ("manylinux_2_17_aarch64", "glibc-too-new")]
+)
+def test_the_audit_holds_it_to_its_tag(project, tmp_path, tag, rule):
+    wheel = project.dist / artifact(project, "wheel").path
+    relabelled = shutil.copy(wheel, tmp_path / wheel.name.replace("manylinux_2_28_aarch64", tag))
+    run = project.run("audit", relabelled)
+    assert run.status == 1
+    assert f'"{rule}"' in run.out
+
+
+@pytest.mark.slow
+def test_gpukiln_itself_runs_on_an_arm_host(project, tmp_path, settings):
+    host = arm_host.make(tmp_path, settings)
+    dist = shutil.copytree(project.dist, tmp_path / "dist")
+
+    def gpukiln(*arguments):
+        command = [host.python, "-m", "gpukiln", *arguments, "--json"]
+        done = subprocess.run(command, env=host.env, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert "Traceback" not in done.stderr, done.stderr
+        return json.loads(done.stdout)
+
+    doctor = gpukiln("doctor")
+    assert (doctor["platform"], doctor["glibc"], doctor["gpus"][0]["sm"]) == ("linux-aarch64", "2.28", 90)
+    assert gpukiln("pick", "tiny", "--from", dist)["choice"].endswith("manylinux_2_28_aarch64.whl")
+    health = ["ci", "health", "--sm", "90", "--driver", "580", "--disk", "1MB", "--platform"]
+    assert gpukiln(*health, "linux-aarch64") == {"ok": True, "problems": []}
+    assert not gpukiln(*health, "linux-x86_64")["ok"]
+    cpu, gpu = gpukiln("test", "--from", dist, "--format", "wheel")["runs"]
+    assert (cpu["status"], cpu["passed"], cpu["emulated"]) == ("passed", 3, False), cpu["reason"]
+    assert (gpu["sm"], gpu["reason"]) == (90, "no test has the marker gpu")
 
 
 @pytest.mark.slow

@@ -47,4 +47,5 @@ def test_every_runner_tests_it_and_the_report_claims_no_sass(wheel):
     assert list(routing.routes(matrix, Manifest((artifact,)))) == ["gpu-t4", "gpu-b200"]
     assert routing.gaps(matrix, Manifest((artifact,))) == []
     (row,) = charts.coverage([artifact]).rows
-    assert set(row.marks) == {"runtime"}
+    *others, gb10 = row.marks
+    assert (set(others), gb10) == ({"runtime"}, "none")  # that one needs a wheel for Arm

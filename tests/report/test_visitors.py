@@ -20,6 +20,8 @@ def address(tmp_path_factory):
     for cuda in ("12.9", "13.0"):
         specs += [Spec("sok", cuda=cuda, format=form, nccl="shared", **SMS) for form in ("wheel", "conda")]
         specs.append(Spec("gear", cuda=cuda, requires=("torch>=2.10",), tested=False, **SMS))
+    specs.append(Spec("cudamat", platform="linux-aarch64", **SMS))
+    specs.append(Spec("cudamat", **SMS))
     *sound, static, failed = make_dist(dist, *specs, Spec("sok", nccl="static"), Spec("brt")).artifacts
     nccl = (("sm_70", 40_000_000), ("sm_80", 50_000_000))
     sizes = (("sm_70", 40_000_000), ("sm_80", 50_080_000), ("sm_90", 90_000))
@@ -40,6 +42,8 @@ def address(tmp_path_factory):
         ("package=sok&gpu=GB10&driver=580", "it is for x86-64 CPUs, not Arm", ""),
         ("package=sok&gpu=GH200&driver=580", "it is for x86-64 CPUs, not Arm", ""),
         ("package=sok&gpu=H100&cpu=linux-aarch64", "it is for x86-64 CPUs, not Arm", ""),
+        ("package=cudamat&gpu=GH200&driver=580", "It runs as built", "_aarch64.whl"),
+        ("package=cudamat&gpu=H100&driver=580", "It runs as built", "_x86_64.whl"),
         ("package=sok&gpu=RTX+5090&driver=550", "(RTX 50, RTX PRO 6000) needs driver 570.26", ""),
         ("package=gear&gpu=A40&driver=580", "it is untested on any GPU", "torch>=2.11"),
         ("package=brt&gpu=H100&driver=580", "its tests failed on NVIDIA H100", ""),

@@ -21,8 +21,6 @@ from gpukiln.model import Cell, Package, facts, manifest, squeeze
 from gpukiln.model.manifest import Artifact, Audit, CellRun, Manifest, TestRun
 from gpukiln.model.sm import Sm, Targets
 
-PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
-
 
 @dataclass(frozen=True)
 class Spec:
@@ -45,11 +43,13 @@ class Spec:
     payload: str = ""  # change it for other bytes under the same file name
     tested: bool = True  # with a passed GPU run
     build: str | None = None  # a conda package's build string
+    platform: str = facts.DEFAULT_PLATFORM
 
     @property
     def cell(self):
         targets = Targets.of(map(Sm.parse, self.sass), map(Sm.parse, self.ptx))
-        return Cell(Package(self.package, abi=self.abi), self.cuda, self.pythons, targets, self.nccl, self.torch)
+        package = Package(self.package, abi=self.abi)
+        return Cell(package, self.cuda, self.pythons, targets, self.nccl, self.torch, platform=self.platform)
 
     @property
     def module(self):
@@ -102,8 +102,8 @@ def make_artifact(dist, spec):
         build_number=spec.build_number,
         tests=(passed,) if spec.tested else (),
         abi=spec.abi,
-        platform=PLATFORM.name,
-        glibc=PLATFORM.glibc,
+        platform=spec.platform,
+        glibc=spec.cell.target.glibc,
     )
 
 
@@ -136,7 +136,7 @@ def _wheel(spec):
     oldest = spec.pythons[0].removesuffix("t")
     python = f"cp{squeeze(oldest)}"
     abi = {"cpython": f"{python}-cp{squeeze(spec.pythons[0])}", "abi3": f"{python}-abi3", "none": "py3-none"}[spec.abi]
-    tag, stem = f"{abi}-{PLATFORM.wheel_tag}", f"{name.replace('-', '_')}-{version}"
+    tag, stem = f"{abi}-{spec.cell.target.wheel_tag}", f"{name.replace('-', '_')}-{version}"
     headers = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", f"Requires-Python: >={oldest}"]
     wheel = ["Wheel-Version: 1.0", "Generator: gpukiln-tests", "Root-Is-Purelib: false", f"Tag: {tag}"]
     headers += [f"Requires-Dist: {requirement}" for requirement in spec.requires]
@@ -153,7 +153,7 @@ def _conda(spec):
     name = spec.name or spec.package
     build = spec.build or f"{spec.cell.id.removeprefix(spec.package + '-').replace('-', '_')}_{spec.build_number}"
     record = {"name": name, "version": spec.version, "build": build, "build_number": spec.build_number}
-    record |= {"depends": list(spec.requires), "subdir": PLATFORM.conda_subdir, "license": "Apache-2.0"}
+    record |= {"depends": list(spec.requires), "subdir": spec.cell.target.conda_subdir, "license": "Apache-2.0"}
     folder, info = f"lib/python{spec.pythons[0]}/site-packages", {}
     if spec.abi != "cpython":
         record["noarch"], folder = "python", "site-packages"
@@ -170,7 +170,7 @@ def _conda(spec):
         f"pkg-{stem}.tar.zst": _tar_zst(content),
         f"info-{stem}.tar.zst": _tar_zst({f"info/{path}": json.dumps(value).encode() for path, value in info.items()}),
     }
-    return f"conda/{PLATFORM.conda_subdir}/{stem}.conda", name, spec.version, _zip(members)
+    return f"conda/{spec.cell.target.conda_subdir}/{stem}.conda", name, spec.version, _zip(members)
 
 
 def _lines(lines):

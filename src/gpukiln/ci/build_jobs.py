@@ -31,7 +31,7 @@ def to_build(touched: Iterable[str], uses: Uses) -> frozenset[str]:
 
 
 def build_jobs(matrix: Matrix, packages: Set[str], uses: Uses) -> list[WorkflowJob]:
-    """Make a job for each of `packages` and each CUDA version, since such cells share compiled objects.
+    """Make a job for each of `packages` and each CUDA version and platform, since such cells share compiled objects.
 
     Packages that use one another share a job. Past GitHub's limit, so do neighbours of one CUDA major.
     """
@@ -45,14 +45,14 @@ def build_jobs(matrix: Matrix, packages: Set[str], uses: Uses) -> list[WorkflowJ
 
 def _job_per_family_and_cuda(matrix: Matrix, uses: Uses) -> list[WorkflowJob]:
     leaders = _family_leaders(matrix, uses)
-    groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
     for cell in matrix.cells:
         leader = leaders[cell.package.name]
-        groups[leader, cell.cuda].append(cell)
+        groups[leader, cell.cuda, cell.target.suffix].append(cell)
 
     jobs = []
-    for (leader, cuda), cells in groups.items():
-        name = f"{leader}-cu{squeeze(cuda)}"
+    for (leader, cuda, suffix), cells in groups.items():
+        name = f"{leader}-cu{squeeze(cuda)}{suffix}"
         jobs += _job_per_torch(WorkflowJob(name, facts.major_of(cuda), tuple(cells)))
     return jobs
 

@@ -70,7 +70,10 @@ def _objections(matrix: Matrix, destination: str) -> Iterator[tuple[str, str]]:
         names = ", ".join(untested[:_CELLS_NAMED])
         if len(untested) > _CELLS_NAMED:
             names += f" and {len(untested) - _CELLS_NAMED} more"
-        yield f"no runner has an SM and a driver for {names}", f"build for a runner's SM, add one, or {_ALLOW_UNTESTED}"
+        yield (
+            f"no runner has an SM and a driver for {names}",
+            f"build for a runner's platform and SM, add one, or {_ALLOW_UNTESTED}",
+        )
 
 
 def _is_pypi(destination: str) -> bool:
@@ -79,6 +82,8 @@ def _is_pypi(destination: str) -> bool:
 
 def _can_test(runner: Runner, cell: Cell) -> bool:
     """Whether the runner can run what the matrix promises of the cell. PTX needs the driver of its own release."""
+    if cell.platform != runner.platform:
+        return False
     reach = "sass" if cell.package.kernels == "runtime" else cell.targets.reach(runner.sm)
     floor = cell.release.driver if reach == "ptx" else facts.MAJORS[cell.cuda_major].driver
     return reach is not None and machine.driver_meets(runner.driver, floor)

@@ -158,10 +158,20 @@ def _artifact_problems(artifact: Artifact, runners: RunnersByJob) -> Iterator[st
         return
     runs = run_history.counted(artifact)
     cpu_runs = [run for run in runs if run.device == "cpu"]
-    yield from _test_problems(artifact, "the CPU", cpu_runs)
+    if runners or not _why_not_emulated(artifact):
+        yield from _test_problems(artifact, "the CPU", cpu_runs)
     for job, runner in runners.items():
         gpu_runs = [run for run in runs if _ran_on(run, runner)]
         yield from _test_problems(artifact, job, gpu_runs)
+
+
+def _why_not_emulated(artifact: Artifact) -> str:
+    """The reason, if emulation was tried for each Python and could run nothing. That is a gap, and no fault."""
+    runs = [run for run in run_history.counted(artifact) if run.device == "cpu"]
+    unable = [run for run in runs if run.emulated and run.status == "not run"]
+    if unable != runs or {run.python for run in unable} != set(artifact.pythons):
+        return ""
+    return unable[0].reason
 
 
 def _test_problems(artifact: Artifact, place: str, runs: Sequence[TestRun]) -> Iterator[str]:
@@ -190,6 +200,9 @@ def _gaps(matrix: Matrix, dist: Manifest, fork: bool) -> list[str]:
     if not dist.artifacts:
         return []
     gaps = routing.gaps(matrix, dist)
+    for artifact in dist.artifacts:
+        if reason := _why_not_emulated(artifact):
+            gaps.append(f"{artifact.cell}: the {artifact.format} was not tested under emulation either: {reason}")
     if fork and matrix.runners:
         gaps.insert(0, "everything: a fork's code never reaches a self-hosted runner")
     return gaps

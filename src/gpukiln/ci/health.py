@@ -15,9 +15,11 @@ from gpukiln.model import machine
 _PATIENCE_SECONDS = 120
 
 
-def faults(sm: int, driver: str, free_bytes: int, settings: Settings) -> list[str]:
-    """What keeps this machine from serving as a runner with that SM, driver and free space."""
+def faults(sm: int, driver: str, free_bytes: int, settings: Settings, platform: str | None = None) -> list[str]:
+    """What keeps this machine from serving as a runner with that SM, driver, free space and platform."""
     here = hardware.detect(settings)
+    if platform and platform != here.platform:
+        return [f"it is {here.platform}, not {platform}; correct its labels, or runners:"]
     if not here.gpus:
         return [here.why_no_gpu]
     return [

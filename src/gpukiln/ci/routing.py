@@ -72,9 +72,10 @@ def gaps(matrix: Matrix, built: Manifest) -> list[str]:
     else:
         lines = ["everything: the matrix lists no runners"]
     uncovered = _uncovered_sms(matrix.runners, built)
-    for cuda in sorted(uncovered, key=facts.version_key):
-        sms = ", ".join(str(sm) for sm in sorted(uncovered[cuda]))
-        lines.append(f"CUDA {cuda}: no runner covers SM {sms}")
+    for cuda, platform in sorted(uncovered, key=lambda key: (facts.version_key(key[0]), key[1])):
+        sms = ", ".join(str(sm) for sm in sorted(uncovered[cuda, platform]))
+        where = "" if platform == facts.DEFAULT_PLATFORM else f" on {platform}"
+        lines.append(f"CUDA {cuda}{where}: no runner covers SM {sms}")
     return lines
 
 
@@ -86,20 +87,22 @@ def _unrouted_cells(matrix: Matrix, built: Manifest) -> list[str]:
     return [cell_id for cell_id in by_cell(built) if cell_id not in routed]
 
 
-def _uncovered_sms(runners: Sequence[Runner], built: Manifest) -> dict[str, set[Sm]]:
-    """By CUDA version, the SMs whose code in some artifact is loaded by no runner."""
-    uncovered: dict[str, set[Sm]] = {}
+def _uncovered_sms(runners: Sequence[Runner], built: Manifest) -> dict[tuple[str, str], set[Sm]]:
+    """By CUDA version and platform, the SMs whose code in some artifact is loaded by no runner."""
+    uncovered: dict[tuple[str, str], set[Sm]] = {}
     for artifact in built.artifacts:
         sass = [Sm.parse(sm) for sm in artifact.audit.sass]
         able_runners = [runner for runner in runners if _runs(artifact, runner)]
         loaded = {_nearest(sass, runner.sm) for runner in able_runners}
         for sm in sass:
             if sm.number not in loaded:
-                uncovered.setdefault(artifact.cuda, set()).add(sm)
+                uncovered.setdefault((artifact.cuda, artifact.platform), set()).add(sm)
     return uncovered
 
 
 def _runs(artifact: Artifact, runner: Runner) -> bool:
+    if artifact.platform != runner.platform:
+        return False
     return artifact.audit.ok and not gpu_objection(artifact.audit, [runner.sm], runner.driver)
 
 

@@ -163,7 +163,15 @@ def _variables(matrix: Matrix, settings: Settings) -> dict[str, object]:
         "install": _requirement(matrix, settings),
         "gpu_jobs": gpu_jobs,
         "has_torch_axis": any(cell.torch for cell in matrix.cells),
+        "platforms": _platforms(matrix),
     }
+
+
+def _platforms(matrix: Matrix) -> list[str]:
+    """The platforms of the cells, if the sessions have to be told them: by themselves they take the machine's."""
+    if not any(cell.target.is_cross_built for cell in matrix.cells):
+        return []
+    return sorted({cell.platform for cell in matrix.cells})
 
 
 def _requirement(matrix: Matrix, settings: Settings) -> str | jinja2.Undefined:

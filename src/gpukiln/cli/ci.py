@@ -222,7 +222,8 @@ def _health(args: argparse.Namespace, settings: Settings, terminal: Terminal) ->
     if args.sm is None or not _DOTTED_NUMBERS.fullmatch(args.driver or ""):
         raise UsageError("health needs the runner's SM and driver", "give them as in --sm 90 --driver 580")
     free_bytes = CiSettings.test_disk if args.disk is None else args.disk
-    faults = health.faults(args.sm.number, args.driver, free_bytes, settings)
+    platform = next(iter(options.selection(args).platforms), None)
+    faults = health.faults(args.sm.number, args.driver, free_bytes, settings, platform)
     if faults:
         headline = "The runner is broken; no package is to blame"
         terminal.outcome("failed", headline, details="\n".join(faults))

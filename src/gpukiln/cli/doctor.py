@@ -17,6 +17,7 @@ from gpukiln.core.settings import Settings
 from gpukiln.host import hardware, interpreters
 from gpukiln.host.doctor import Diagnosis, diagnose
 from gpukiln.host.interpreters import Interpreter
+from gpukiln.model import facts
 from gpukiln.model.machine import Gpu, Machine
 
 Row = tuple[str, str]  # a label and its text
@@ -60,7 +61,10 @@ def _machine_rows(here: Machine) -> Iterator[Row]:
 
 
 def _tool_rows(diagnosis: Diagnosis) -> Iterator[Row]:
-    yield "engine", diagnosis.engine or "the embedded Podman or else none (no docker or podman works, or is chosen)"
+    if facts.host_platform().is_cross_built:
+        yield "engine", f"none needed: this machine tests, and builds run on {facts.BUILD_PLATFORM.name}"
+    else:
+        yield "engine", diagnosis.engine or "the embedded Podman or else none (no docker or podman works, or is chosen)"
     if cuda := diagnosis.cuda:
         yield "CUDA", f"{cuda.version} at {cuda.home} (from {cuda.origin})"
     else:
@@ -108,6 +112,7 @@ def _document(here: Machine, interpreter: Interpreter, diagnosis: Diagnosis) -> 
         "gpus": [asdict(gpu) for gpu in here.gpus],
         "driver": here.driver,
         "glibc": here.glibc,
+        "platform": here.platform,
         "engine": diagnosis.engine or "embedded",
         "python": _fields_as_text(interpreter, "executable", "version"),
         "packages": packages,

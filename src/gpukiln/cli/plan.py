@@ -16,10 +16,10 @@ from gpukiln.core.settings import Settings
 from gpukiln.matrix import load, select
 from gpukiln.matrix.gpu_reach import Coverage, coverage
 from gpukiln.matrix.targets import spell
-from gpukiln.model import Cell, Exclusion, Matrix, facts
+from gpukiln.model import Cell, Exclusion, Matrix, facts, gpu_models
 from gpukiln.model.sm import Targets
 
-_REACH_WORDS = {"sass": "yes", "ptx": "PTX", "lost": "lost"}
+_REACH_WORDS = {"sass": "yes", "ptx": "PTX", "lost": "lost", "other CPU": "-"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,9 +105,22 @@ def _coverage_notes(coverages: Sequence[Coverage]) -> Iterator[str]:
         if lost:
             names = ", ".join(map(_with_gpu_names, lost))
             yield f"{_title(row)} does not run on {names}"
+    yield from _arm_notes(coverages)
     ptx_drivers = {row.cuda: row.ptx_driver for row in coverages if "ptx" in row.reach.values()}
     for cuda, driver in ptx_drivers.items():
         yield f"PTX from CUDA {cuda} is compiled at first use, and needs driver {driver}"
+
+
+def _arm_notes(coverages: Sequence[Coverage]) -> Iterator[str]:
+    """Name the GPUs that come only with an Arm CPU: those that some cell for it reaches, or else that none does."""
+    for platform in facts.PLATFORMS:
+        shown = [model for model in gpu_models.MODELS if model.platform == platform and model.sm in coverages[0].reach]
+        rows = [row for row in coverages if row.platform == platform]
+        reached = [model.name for model in shown if any(row.reach[model.sm] != "lost" for row in rows)]
+        if reached:
+            yield f"only {platform} reaches {', '.join(reached)}"
+        elif shown and not rows:
+            yield f"only cells for {platform} would reach {', '.join(model.name for model in shown)}"
 
 
 def _with_gpu_names(sm: int) -> str:
@@ -118,9 +131,12 @@ def _with_gpu_names(sm: int) -> str:
 
 
 def _title(row: Coverage) -> str:
-    if row.cells == "all":
-        return f"CUDA {row.cuda}"
-    return f"CUDA {row.cuda} {row.cells}"
+    words = [f"CUDA {row.cuda}"]
+    if row.platform != facts.DEFAULT_PLATFORM:
+        words.append(facts.PLATFORMS[row.platform].arch)
+    if row.cells != "all":
+        words.append(row.cells)
+    return " ".join(words)
 
 
 def _show_exclusions(exclusions: Sequence[Exclusion], terminal: Terminal) -> None:

@@ -3,6 +3,7 @@
 examples:
   gpukiln test                                   what gpukiln build made; GPU tests too, if there is a GPU
   gpukiln test --from dist --gpu required        a copied dist, on a machine that must have a GPU
+  gpukiln test --platform linux-aarch64          on x86-64: the CPU tests, under emulation
   gpukiln test --fetch deps                      download the dependencies, and then, with no network:
   gpukiln test --from dist --offline deps
 """
@@ -25,7 +26,7 @@ from gpukiln.core.progress import duration
 from gpukiln.core.settings import Settings
 from gpukiln.host import hardware, interpreters
 from gpukiln.matrix import load
-from gpukiln.model import Matrix, machine
+from gpukiln.model import Matrix, facts, machine
 from gpukiln.model.manifest import TestRun
 from gpukiln.testing import choice, low_disk, shortfalls
 from gpukiln.testing.borrowed import HostInstaller
@@ -104,11 +105,21 @@ def _plan(args: argparse.Namespace, terminal: Terminal) -> list[WorkItem]:
         raise UsageError("--fetch keeps every dependency, so --low-disk cannot apply", "leave one of them out")
     if args.lowest and args.host_env:
         raise UsageError("--host-env installs no dependency, so --lowest has none to choose", "leave one of them out")
+    if not args.fetch or facts.host_platform().is_cross_built:
+        items = choice.runnable(items, _why_no_emulation(args), terminal)
     if args.lowest:
         return choice.at_lower_bounds(items)
     if args.host_env:
         return choice.on_python(items, interpreters.running().version, terminal)
     return items
+
+
+def _why_no_emulation(args: argparse.Namespace) -> str:
+    if args.host_env:
+        return "--host-env uses this machine's Python"
+    if args.offline:
+        return "--offline cannot fetch an emulator"
+    return ""
 
 
 def _matrix(args: argparse.Namespace) -> Matrix | None:
@@ -200,10 +211,14 @@ def _show(item: WorkItem, runs: Sequence[TestRun], width: int, terminal: Termina
     terminal.outcome(
         mark=_mark(runs),
         title=item.title.ljust(width),
-        text="   ".join(f"{test_run.device}: {_counts(test_run)}" for test_run in runs),
+        text="   ".join(f"{_place(test_run)}: {_counts(test_run)}" for test_run in runs),
         details="\n".join(details),
         log=logs[0] if logs else None,
     )
+
+
+def _place(test_run: TestRun) -> str:
+    return "emulated cpu" if test_run.emulated else test_run.device
 
 
 def _mark(runs: Sequence[TestRun]) -> Mark:
@@ -227,8 +242,11 @@ def _counts(test_run: TestRun) -> str:
 
 
 def _tally(runs: Sequence[TestRun], device: str) -> str:
-    counts = Counter(test_run.status for test_run in runs if test_run.device == device)
+    runs = [test_run for test_run in runs if test_run.device == device]
+    counts = Counter(test_run.status for test_run in runs)
     text = ", ".join(f"{counts[status]} {status}" for status in sorted(counts))
+    if emulated := sum(test_run.emulated and test_run.status != "not run" for test_run in runs):
+        text += f" ({emulated} under emulation)"
     return f"{device.upper()} runs: {text}"
 
 

@@ -54,7 +54,9 @@ class Writer:
         for name, member in zip(names, needs.members, strict=True):
             address = member.url or f"{self.root}/{quote(member.path)}"
             words.append(f"{name} @ {address}#sha256={member.sha256}")
-        torch = None if host.torch else torch_builds.choose(needs.requirements, choice.cuda, min(host.sms))
+        torch = None
+        if not host.torch:
+            torch = torch_builds.choose(needs.requirements, choice.cuda, min(host.sms), platform=choice.platform)
         if torch:
             words.append(torch.requirement)
             words += [f"--find-links={page}" for page in torch_index.links([torch.requirement], self.environ)]

@@ -29,7 +29,7 @@ class Reader:
             if member.format == "conda":
                 return _conda_requirements(member, self._metadata(member))
             its_extras = extras if member is artifact else ()
-            return siblings.requirements(self._metadata(member), python, its_extras)
+            return siblings.requirements(self._metadata(member), python, its_extras, arch=member.arch)
 
         others = self._others(artifact)
         named = {canonicalize_name(wanted.name) for wanted in requirements(artifact)}

@@ -3,6 +3,7 @@
 - A result counts only for the bytes that it ran.
 - "Not run" stands only where nothing ran: on the same bytes, with the same Python, on the same device (CPU or GPU).
 - A later result replaces an earlier one from the same Python and kind of GPU. Runs at the lower bounds stand apart.
+- A result from the artifact's own CPU replaces one from emulation, and is never replaced by one.
 - Where there is no order between two records, as with two folders, all results stay, so bad news from either survives.
 """
 
@@ -37,6 +38,8 @@ def _replaces(new: TestRun, old: TestRun) -> bool:
         return False
     if not _ran(old):
         return True
+    if new.emulated and not old.emulated:
+        return False
     same_kind_of_gpu = new.gpu == old.gpu and new.sm == old.sm
     return _ran(new) and same_kind_of_gpu
 

@@ -16,14 +16,14 @@ from gpukiln.model import markers
 from gpukiln.model.manifest import Artifact
 
 
-def requirements(metadata: bytes, python: str, extras: Sequence[str] = ()) -> list[Requirement]:
-    """What a wheel with this METADATA needs on `python`, with `extras`."""
+def requirements(metadata: bytes, python: str, extras: Sequence[str] = (), *, arch: str) -> list[Requirement]:
+    """What a wheel with this METADATA needs on `python` and this CPU, with `extras`."""
     lines = message_from_bytes(metadata).get_all("Requires-Dist", [])
     try:
         listed = [Requirement(line) for line in lines]
     except InvalidRequirement as error:
         raise UsageError(f"a wheel has a bad requirement: {error}", "mend the project's dependencies") from None
-    return [requirement for requirement in listed if markers.applies(requirement, python, extras)]
+    return [requirement for requirement in listed if markers.applies(requirement, python, extras, arch)]
 
 
 def with_siblings(
@@ -65,7 +65,7 @@ def _goes_with(other: Artifact, artifact: Artifact, python: str) -> bool:
     """Whether `other` can be installed beside `artifact` on `python`."""
     if not other.is_usable:
         return False
-    if other.format != artifact.format or other.cuda != artifact.cuda:
+    if other.format != artifact.format or other.cuda != artifact.cuda or other.platform != artifact.platform:
         return False
     if other.torch and artifact.torch and other.torch != artifact.torch:
         return False

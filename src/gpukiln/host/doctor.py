@@ -39,12 +39,25 @@ def diagnose(machine: Machine, interpreter: Interpreter, settings: Settings) -> 
         problems += _gpus_out_of_range(cuda, machine)
     packages = installed_packages.survey(interpreter)
     problems += installed_packages.problems(packages, machine)
+    problems += _torch_without_cuda(interpreter, machine)
     return Diagnosis(
         cuda=cuda,
         nccl=nccl,
-        engine=engines.first_that_answers(settings),
+        engine=None if facts.host_platform().is_cross_built else engines.first_that_answers(settings),
         packages=packages,
         problems=tuple(problems),
+    )
+
+
+def _torch_without_cuda(interpreter: Interpreter, machine: Machine) -> Iterator[str]:
+    """On Arm, a plain install of an older PyTorch gives a build that does not use the GPU."""
+    torch = interpreter.torch()
+    platform = facts.PLATFORMS.get(machine.platform)
+    if not (machine.gpus and torch and platform) or torch.cuda_major or platform.has_cuda_torch_on_pypi(torch.release):
+        return
+    yield (
+        f"PyTorch {torch.release} is built for the CPU alone, as PyPI's wheels for {platform.name} are "
+        f"before {platform.first_cuda_torch}.\nInstall a later one, or a CUDA build from PyTorch's own index."
     )
 
 

@@ -9,7 +9,7 @@ from importlib.metadata import Distribution
 from itertools import combinations
 from pathlib import Path
 
-from gpukiln.audit import coverage
+from gpukiln.audit import coverage, policy
 from gpukiln.audit.contents import Binary
 from gpukiln.audit.elf import newest, read_elf
 from gpukiln.core.errors import UsageError
@@ -60,6 +60,7 @@ def problems(packages: Sequence[CudaPackage], machine: Machine) -> list[str]:
     for package in packages:
         if package.damaged:
             messages.append(f"{package} has a damaged library, {package.damaged[0]}.\nInstall it again.")
+        messages += _for_another_cpu(package, machine.platform)
     if machine.driver:
         messages += _too_new(packages, machine.driver)
     one_for_each_sm = {gpu.sm: gpu for gpu in machine.gpus}
@@ -168,6 +169,16 @@ def _is_on_disk(package: CudaPackage, path: str) -> bool:
     """Whether the installed file has the size that `package` lists for it."""
     file = package.site / path
     return file.is_file() and file.stat().st_size == _claims(package)[path]
+
+
+def _for_another_cpu(package: CudaPackage, platform: str) -> Iterator[str]:
+    """Some packages hold libraries for several CPUs, so one that fits is enough."""
+    arches = {number: arch for arch, number in policy.MACHINES.items()}
+    built_for = {arches.get(binary.elf.machine) for binary in package.binaries}
+    _, _, arch = platform.partition("-")
+    if arch in policy.MACHINES and arch not in built_for and (others := sorted(filter(None, built_for))):
+        names = " and ".join(others)
+        yield f"{package} is built for {names}, and this machine is {arch}.\nInstall a build for {platform}."
 
 
 def _too_new(packages: Sequence[CudaPackage], driver: str) -> Iterator[str]:

@@ -51,20 +51,22 @@ def with_torch(host: fit.Host, described: str | None, interpreter: Interpreter) 
     if described == "none":
         return host
     if described is not None:
-        release, cuda_major = _parse_torch(described)
+        release, cuda_major = _parse_torch(described, host.platform)
         return replace(host, torch=release, torch_cuda=cuda_major)
     if torch := interpreter.torch():
         return replace(host, torch=torch.release, torch_cuda=torch.cuda_major)
     return host
 
 
-def _parse_torch(text: str) -> tuple[str, int | None]:
+def _parse_torch(text: str, platform: str) -> tuple[str, int | None]:
     """The release and the CUDA major of a PyTorch version. With no build after a +, it is the one on PyPI."""
     version, _, build = text.partition("+")
     release = ".".join(version.split(".")[:2])
     if not build:
         if release not in facts.TORCHES:
             raise UsageError(f"the CUDA of PyTorch {release} is not known", f"name its build, as in {release}+cu130")
+        if platform in facts.PLATFORMS and not facts.PLATFORMS[platform].has_cuda_torch_on_pypi(release):
+            return release, None
         build = f"cu{facts.TORCHES[release].pypi}"
     if not build.startswith("cu"):
         return release, None

@@ -4,41 +4,51 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gpukiln.model import Cell, facts
+from gpukiln.model import Cell, facts, gpu_models
 from gpukiln.model.sm import Targets
 
-Reach = Literal["sass", "ptx", "lost"]
+Reach = Literal["sass", "ptx", "lost", "other CPU"]
 
 _MOST_NAMES = 4  # of packages in one label
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """What the cells with one CUDA and one SM list do on each GPU, by its SM."""
+    """What the cells with one platform, CUDA and SM list do on each GPU, by its SM."""
 
     cuda: str
     cells: str  # which of that CUDA's cells these are
     reach: Mapping[int, Reach]
     ptx_driver: str
+    platform: str = facts.DEFAULT_PLATFORM
 
 
 def coverage(cells: Sequence[Cell]) -> list[Coverage]:
-    """Make one row for each CUDA and SM list that the cells have, oldest CUDA first."""
-    groups_by_cuda = _group(cells)
-    listed_sms: set[int] = set()
-    for groups in groups_by_cuda.values():
-        for targets in groups:
-            listed_sms.update(sm.number for sm in targets.sass)
-    gpus = _gpus_to_show(listed_sms)
+    """Make one row for each platform, CUDA and SM list that the cells have, oldest CUDA first."""
+    lists = {cell.targets for cell in cells}
+    gpus = _gpus_to_show({sm.number for targets in lists for sm in targets.sass})
+    rows = []
+    for platform in facts.PLATFORMS:
+        rows += _rows([cell for cell in cells if cell.platform == platform], platform, gpus)
+    return rows
 
+
+def _rows(cells: Sequence[Cell], platform: str, gpus: Sequence[int]) -> list[Coverage]:
+    groups_by_cuda = _group(cells)
     rows = []
     for cuda in sorted(groups_by_cuda, key=facts.version_key):
         groups = groups_by_cuda[cuda]
         for targets, members in groups.items():
             label = "all" if len(groups) == 1 else _label(members)
-            reach: dict[int, Reach] = {gpu: targets.reach(gpu) or "lost" for gpu in gpus}
-            rows.append(Coverage(cuda, label, reach, members[0].release.driver))
+            reach = {gpu: _reach(targets, gpu, platform) for gpu in gpus}
+            rows.append(Coverage(cuda, label, reach, members[0].release.driver, platform))
     return rows
+
+
+def _reach(targets: Targets, gpu: int, platform: str) -> Reach:
+    if not gpu_models.comes_with(gpu, platform):
+        return "other CPU"
+    return targets.reach(gpu) or "lost"
 
 
 def _group(cells: Sequence[Cell]) -> dict[str, dict[Targets, list[Cell]]]:

@@ -26,6 +26,7 @@ RUNNER_KEYS: KeyTable = {
     "sm": Key("text or number", "Its GPU's SM.", required=True),
     "driver": Key("text or number", 'Its driver, such as "580".', required=True),
     "group": Key("text", "Its runner group."),
+    "platform": Key("platform", "Its CPU. It tests only the cells for that.", default=Runner.platform),
 }
 
 # The key that makes each kind of NCCL source, and the other keys that this kind needs.
@@ -114,6 +115,7 @@ def _read_runner(reader: Reader, node: Node) -> Runner:
         sm=fields.value("sm", partial(_parse_sm_number, known=reader.known)) or 0,
         driver=fields.value("driver", _parse_driver) or "",
         group=fields.value("group", _parse_label),
+        platform=fields.value("platform", parse_platform) or Runner.platform,
     )
 
 

@@ -318,6 +318,7 @@ class Runner:
     sm: int
     driver: str
     group: str | None = None
+    platform: str = facts.DEFAULT_PLATFORM
 
 
 @dataclass(frozen=True)

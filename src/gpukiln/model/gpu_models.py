@@ -38,6 +38,11 @@ def platform_of(sm: int) -> str | None:
     return platforms.pop() if len(platforms) == 1 else None
 
 
+def comes_with(sm: int, platform: str) -> bool:
+    """Whether a machine of this platform can have a GPU with this SM. A card may be put into any."""
+    return platform_of(sm) in (None, platform)
+
+
 def find(text: str) -> GpuModel:
     """The GPU that `text` means. Raises UsageError if there is none, or if it could be several."""
     if model := named(text):

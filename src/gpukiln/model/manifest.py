@@ -79,6 +79,7 @@ class TestRun:
     junit: str | None = None
     log: str | None = None
     lowest: bool = False  # its dependencies were at their lower bounds
+    emulated: bool = False  # on another CPU than the artifact's, and so never on a GPU
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,10 @@ class Artifact:
     @property
     def file_name(self) -> str:
         return PurePosixPath(self.path).name
+
+    @property
+    def arch(self) -> str:
+        return self.platform.removeprefix("linux-")
 
     @property
     def index(self) -> str:

@@ -5,7 +5,7 @@ PyPI has one build of each release. PyTorch's own index has several, with versio
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from packaging.requirements import Requirement
@@ -64,14 +64,21 @@ class Choice:
     requirement: str  # such as torch<2.11, or torch==2.11.0+cu128
 
 
-def choose(needed: Iterable[Requirement], cuda: str, sm: int | None = None, *, oldest: bool = False) -> Choice | None:
+def choose(
+    needed: Iterable[Requirement],
+    cuda: str,
+    sm: int | None = None,
+    *,
+    oldest: bool = False,
+    platform: str = facts.DEFAULT_PLATFORM,
+) -> Choice | None:
     """The PyTorch for a wheel of this CUDA that has the requirements `needed`, on a GPU of this SM if one is named.
 
     It is PyPI's wherever that will do, and the newest unless the `oldest` is asked for. There is no choice if the
     wheel does not need PyTorch, or allows no known build of its CUDA major.
     """
     requirements = list(needed)
-    fitting = claimed(requirements, cuda)
+    fitting = [_on_platform(build, platform) for build in claimed(requirements, cuda)]
     if not fitting:
         return None
     # If none passes a test, it is dropped: the installer then says why, and takes no build of another CUDA major.
@@ -108,6 +115,14 @@ def allowed(needed: Iterable[Requirement]) -> list[Build]:
             passing = [build for build in patches if all(build.version in each.specifier for each in wanted)]
             builds += passing[-1:]
     return builds
+
+
+def _on_platform(build: Build, platform: str) -> Build:
+    """Where PyPI's wheel of a release is for the CPU alone, every CUDA build comes from PyTorch's own index."""
+    known = facts.PLATFORMS.get(platform)
+    if known and not known.has_cuda_torch_on_pypi(build.release):
+        return replace(build, on_pypi=False)
+    return build
 
 
 def _closest(builds: Sequence[Build], cuda: str) -> Build:

@@ -87,7 +87,7 @@ def _lacking(job: WorkItem, folders: list[Path], libraries: list[Path]) -> tuple
 def _unmet_requirements(job: WorkItem, folders: list[Path]) -> list[str]:
     host = replace(interpreters.running(), paths=tuple(map(str, folders)))
     installed = host.distributions()
-    needed = [*siblings.requirements(job.metadata, job.python), *job.test_requirements]
+    needed = [*job.requirements(), *job.test_requirements]
     unmet = []
     for wanted in needed:
         if any(siblings.provides(member, wanted) for member in job.members):

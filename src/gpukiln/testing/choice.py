@@ -8,7 +8,7 @@ from gpukiln.core.errors import UsageError
 from gpukiln.core.progress import Reporter
 from gpukiln.dist import fit
 from gpukiln.matrix import Selection, select
-from gpukiln.model import Cell, Matrix, manifest
+from gpukiln.model import Cell, Matrix, facts, manifest
 from gpukiln.model.manifest import Artifact
 from gpukiln.testing.work_items import WorkItem
 
@@ -36,6 +36,21 @@ def plan(dist: Path, matrix: Matrix | None, selection: Selection, reporter: Repo
         raise UsageError(f"{dist} has no artifact of the selected cells", f"run gpukiln build {selection}".strip())
     _warn_of_unbuilt(cells, chosen, reporter)
     return jobs
+
+
+def runnable(jobs: list[WorkItem], why_no_emulation: str, reporter: Reporter) -> list[WorkItem]:
+    """The jobs for this machine's platform. All of them, if nothing stands against emulation."""
+    here = facts.host_platform()
+    if here.is_cross_built:
+        why_no_emulation = f"gpukiln emulates only on {facts.BUILD_PLATFORM.name}"
+    native = [job for job in jobs if not job.is_foreign]
+    if not why_no_emulation or native == jobs:
+        return jobs
+    others = " and ".join(sorted({job.artifact.platform for job in jobs if job.is_foreign}))
+    if not native:
+        raise UsageError(f"the selected artifacts are for {others}, and {why_no_emulation}", f"test them on {others}")
+    reporter.note(f"The artifacts for {others} are left out, as {why_no_emulation}.")
+    return native
 
 
 def on_python(jobs: list[WorkItem], python: str, reporter: Reporter) -> list[WorkItem]:

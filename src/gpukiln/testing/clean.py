@@ -3,7 +3,7 @@
 import errno
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -18,11 +18,11 @@ from gpukiln.dist import index, siblings
 from gpukiln.model import facts, manifest, torch_builds
 from gpukiln.model.machine import driver_meets
 from gpukiln.model.manifest import Artifact
-from gpukiln.testing import installed_files, low_disk, lowest, overwriting
+from gpukiln.testing import emulated, installed_files, low_disk, lowest, overwriting
 from gpukiln.testing.bundle import Bundle
 from gpukiln.testing.environment import Environment
 from gpukiln.testing.work_items import WorkItem
-from gpukiln.toolchain import conda_gaps, conda_packages, envs, uv_runner
+from gpukiln.toolchain import conda_gaps, conda_packages, emulation, envs, uv_runner
 from gpukiln.toolchain.pins import CondaPin
 
 Arguments = Sequence[str | Path]
@@ -44,16 +44,24 @@ class CleanInstaller:
             self._install_wheel(job, environment, log)
         else:
             self._install_conda(job, prefix, log, driver)
-        return environment
+        if not job.is_foreign:
+            return environment
+        emulator = self._emulation(job).emulator()
+        if job.artifact.format == "conda":
+            emulation.take_over_python(prefix, prefix, emulator)
+        elif self._cpu_torch(job):
+            environment = replace(environment, remark="beside PyTorch's CPU build")
+        return replace(environment, ldd=emulator.ldd)
 
     def driver_stub(self, job: WorkItem) -> Path | None:
         if self.offline:
             return None
         artifact = job.artifact
-        platform = facts.PLATFORMS[artifact.platform]
+        platform = facts.host_platform()
         specs = [f"cuda-driver-dev_{platform.conda_subdir}", f"cuda-version {artifact.cuda}.*"]
         prefix = envs.host_env(f"driver-stub-{artifact.cuda}", specs, self.settings, self.reporter)
-        return prefix / "targets" / platform.conda_target / "lib/stubs/libcuda.so"
+        stub = prefix / "targets" / platform.conda_target / "lib/stubs/libcuda.so"
+        return self._emulation(job).driver_stub(stub) if job.is_foreign else stub
 
     def fetch(self, job: WorkItem, bundle: Bundle, scratch: Path) -> None:
         """Put all that `install` would download for `job` into `bundle`."""
@@ -61,7 +69,7 @@ class CleanInstaller:
             pins = self._solve(job, driver=None)
             bundle.add(job.key, pins, self.settings, self.reporter)
             return
-        python_pins = conda_packages.solve(envs.python_specs(job.python), self.settings)
+        python_pins = conda_packages.solve(envs.python_specs(job.python), self.settings, platform=job.target)
         wheels = self._fetch_wheels(job, scratch)
         bundle.add(job.key, python_pins, self.settings, self.reporter, wheels=wheels)
 
@@ -89,19 +97,20 @@ class CleanInstaller:
         self._uv(["venv", "--python", self._base_python(job), venv.prefix], scratch, log)
         install: list[str | Path] = ["pip", "install", "--python", venv.python, "--link-mode", "hardlink"]
         install += [*self._offline_options(), "-r", "-"]
-        lines = self._wheel_lines(job, venv, log)
+        lines = self._wheel_lines(job, venv, log, self._cpu_torch(job))
         with self._installing:  # side by side, each uv would fetch and keep a PyTorch of its own
             self._uv(install, scratch, log, lines)
         self._uv(["pip", "check", "--python", venv.python], scratch, log)
         overwriting.refuse(venv.site, [member.name for member in job.members])
 
-    def _wheel_lines(self, job: WorkItem, venv: Environment, log: Path) -> list[str]:
+    def _wheel_lines(self, job: WorkItem, venv: Environment, log: Path, cpu_torch: str | None = None) -> list[str]:
         """The requirements for uv: the members by file, so that no index can outbid them, and what the tests need."""
         exact = [f"{member.name} @ {_as_plain_wheel(job, member, log.parent).as_uri()}" for member in job.members]
         others = [str(requirement) for requirement in job.test_requirements]
-        needed = siblings.needed_by(job.members, job.needs)
-        torch = torch_builds.choose(needed, job.artifact.cuda, oldest=job.lowest)
-        if torch and torch.build.on_pypi:
+        torch = _torch_for(job)
+        if cpu_torch:
+            others.append(cpu_torch)
+        elif torch and torch.build.on_pypi:
             others.append(torch.requirement)
         elif torch:
             exact.append(torch.requirement)
@@ -109,13 +118,22 @@ class CleanInstaller:
             others += self._lowest_pins(job, exact, others, venv, log)
         return [*exact, *others]
 
+    def _emulation(self, job: WorkItem) -> emulated.Emulation:
+        return emulated.Emulation(job.target, self.settings, self.reporter)
+
+    def _cpu_torch(self, job: WorkItem) -> str | None:
+        """The PyTorch for an emulated run, if PyPI has no CUDA build for it, and its CPU build will do."""
+        torch = _torch_for(job) if job.is_foreign else None
+        if not torch or torch.build.on_pypi:
+            return None
+        return emulated.cpu_torch(job, siblings.needed_by(job.members, job.needs))
+
     def _lowest_pins(
         self, job: WorkItem, exact: Sequence[str], others: Sequence[str], venv: Environment, log: Path
     ) -> list[str]:
         """Pin the artifact's dependencies to their oldest releases that go together, and that have a wheel."""
         scratch = venv.prefix.parent
-        needed = siblings.requirements(job.metadata, job.python)
-        bounded = lowest.bounded(needed, [member.name for member in job.members])
+        bounded = lowest.bounded(job.requirements(), [member.name for member in job.members])
         compiled = scratch / "lowest.txt"
         resolve: list[str | Path] = ["pip", "compile", "-", "--python", venv.python, "--quiet", "-o", compiled]
         resolve += ["--resolution=lowest-direct", *(f"--only-binary={each.name}" for each in bounded)]
@@ -139,6 +157,8 @@ class CleanInstaller:
 
     def _base_python(self, job: WorkItem) -> Path:
         """The interpreter from which the job's venv is made."""
+        if job.is_foreign:
+            return self._emulation(job).python_env(job.python) / "bin" / "python"
         if not self.offline:
             return envs.python_env(job.python, self.settings, self.reporter) / "bin" / "python"
         pins = self.offline.pins(job.key)
@@ -193,9 +213,11 @@ class CleanInstaller:
         ]
         channels = (str(channel), conda_packages.CHANNEL)
         (outcome,) = conda_packages.try_each(
-            [specs], self.settings, channels=channels, cuda=self._solver_cuda(job, driver)
+            [specs], self.settings, channels=channels, cuda=self._solver_cuda(job, driver), platform=job.target
         )
         if isinstance(outcome, conda_packages.Conflict):
+            if job.target.is_cross_built and conda_gaps.lacks_cuda(job.artifact.as_cell(), self.settings):
+                raise UnavailableError(f"the conda channel has no CUDA for {job.target.conda_subdir}")
             self._check_pytorch_exists(job, channels)
             raise outcome.error()
         return tuple(pin for pin in outcome if pin.name not in members)
@@ -208,15 +230,24 @@ class CleanInstaller:
             return
         major = facts.major_of(job.artifact.cuda)
         problem = [*on_torch, *envs.python_specs(job.python), f"cuda-version {major}.*"]
-        (outcome,) = conda_packages.try_each([problem], self.settings, channels=channels, cuda=conda_gaps.NEWEST_CUDA)
+        (outcome,) = conda_packages.try_each(
+            [problem], self.settings, channels=channels, cuda=conda_gaps.NEWEST_CUDA, platform=job.target
+        )
         if isinstance(outcome, conda_packages.Conflict):
-            raise UnavailableError(conda_gaps.reason(outcome), "test it on a Python for which the channel has that")
+            raise UnavailableError(
+                conda_gaps.reason(outcome, job.target), "test it on a Python for which the channel has that"
+            )
 
     def _solver_cuda(self, job: WorkItem, driver: str | None) -> str | None:
         """The __cuda to solve for. Only for GPU tests does the real driver bound the solve."""
         if driver:
             return _cuda_of(driver)
         return self.settings.environ.get("CONDA_OVERRIDE_CUDA") or job.artifact.cuda
+
+
+def _torch_for(job: WorkItem) -> torch_builds.Choice | None:
+    needed = siblings.needed_by(job.members, job.needs)
+    return torch_builds.choose(needed, job.artifact.cuda, oldest=job.lowest, platform=job.artifact.platform)
 
 
 def _indexed_channel(dist: Path) -> Path:

@@ -13,6 +13,6 @@ def driver_libraries(job: WorkItem, environment: Environment) -> set[str]:
     """The audit sees the artifact's own links. The loader also follows those of its dependencies, such as cuBLASMp."""
     needed: set[str] = set()
     for _, file, _ in installed_files.libraries(job.file, environment.prefix, environment.site):
-        linked = process.run(["ldd", file], env={"PATH": os.defpath}, check=False)
+        linked = process.run([*environment.ldd, file], env={"PATH": os.defpath}, check=False)
         needed.update(soname for soname in facts.DRIVER_SONAMES if f"{soname} =>" in linked.output)
     return needed

@@ -31,6 +31,8 @@ class Environment:
     left_to_host: tuple[str, ...] = ()  # the driver's other libraries that the artifact or a dependency links
     driver_for_cpu: Path | None = None  # the libcuda for the CPU tests of an artifact that links the driver
     driver_is_stub: bool = False  # then its every call fails
+    ldd: tuple[str, ...] = ("ldd",)  # the command that lists what a library loads
+    remark: str = ""  # how it differs from a user's, for the reason of a run
 
     @property
     def python(self) -> Path:

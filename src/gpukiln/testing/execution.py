@@ -12,6 +12,7 @@ from gpukiln.core.errors import KilnError, NetworkError, UnavailableError
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
 from gpukiln.dist import gpu_fit
+from gpukiln.model import facts
 from gpukiln.model.machine import Machine, driver_meets
 from gpukiln.model.manifest import Artifact, TestRun
 from gpukiln.testing import installed_files, recording
@@ -37,6 +38,8 @@ class WorkItemRunner:
         """Why the GPU tests cannot run here; empty if they can. They use the first visible GPU."""
         if self.gpu == "off":
             return "--gpu off"
+        if artifact.platform != facts.host_platform().name:
+            return f"it is for {artifact.platform}, and no GPU is used under emulation"
         if not self.machine.gpus:
             return self.machine.why_no_gpu
         gpu = self.machine.gpus[0]
@@ -98,7 +101,7 @@ class WorkItemRunner:
         """Let the CPU tests load an artifact that links the driver: with this machine's, or else with NVIDIA's stub."""
         driver, floor = self.machine.driver, job.artifact.audit.min_driver
         is_too_old = driver and floor and not driver_meets(driver, floor)
-        if self.machine.driver_library and not is_too_old:
+        if self.machine.driver_library and not is_too_old and not job.is_foreign:
             return replace(environment, driver_for_cpu=self.machine.driver_library)
         if stub := self.installer.driver_stub(job):
             return replace(environment, driver_for_cpu=stub, driver_is_stub=True)
@@ -124,8 +127,9 @@ class WorkItemRunner:
             failed=len(verdict.cases.failed),
             skipped=len(verdict.cases.skipped),
             lowest=job.lowest,
+            emulated=job.is_foreign and device == "cpu",
         )
-        if device == "gpu" and self.gpu != "off" and self.machine.gpus:
+        if device == "gpu" and self.gpu != "off" and self.machine.gpus and not job.is_foreign:
             gpu = self.machine.gpus[0]
             run = replace(run, gpu=gpu.name, sm=gpu.sm, driver=self.machine.driver)
         return recording.record(job, run, verdict.cases, log)

@@ -6,6 +6,7 @@ import re
 import shutil
 import stat
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path, PurePosixPath
@@ -35,10 +36,10 @@ def python_metadata(artifact: Path) -> bytes:
     return metadata.conda_member(artifact, "pkg", rf"{_SITE.pattern}[^/]+\.dist-info/METADATA")
 
 
-def requirements(artifact: Path, python: str) -> list[Requirement]:
+def requirements(artifact: Path, python: str, arch: str) -> list[Requirement]:
     """What the artifact needs at run time. For a conda package these are bare conda names."""
     if artifact.suffix == ".whl":
-        return siblings.requirements(metadata.read(artifact), python)
+        return siblings.requirements(metadata.read(artifact), python, arch=arch)
     names = []
     for spec in conda_depends(artifact):
         if match := _CONDA_NAME.match(spec):
@@ -73,6 +74,14 @@ def libraries(artifact: Path, prefix: Path, site: Path) -> Iterator[tuple[str, P
     for name, file in places(artifact, prefix, site):
         if file.is_file() and (dynamic := read_library(file)):
             yield name, file, dynamic
+
+
+def linked_by(artifact: Path) -> set[str]:
+    """The sonames that the artifact's libraries link, read before it is installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = Path(folder)
+        unpack(artifact, prefix, prefix / "site")
+        return {soname for _, _, dynamic in libraries(artifact, prefix, prefix / "site") for soname in dynamic.needed}
 
 
 def assert_installed(expected: Mapping[str, str], site: Path, name: str) -> None:

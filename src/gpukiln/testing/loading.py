@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 from gpukiln.audit.elffile import Dynamic
 from gpukiln.core import files
 from gpukiln.core.package_files import GUEST
-from gpukiln.dist import siblings
 from gpukiln.testing import installed_files, runtime_copies
 from gpukiln.testing.environment import Environment
 from gpukiln.testing.work_items import WorkItem
@@ -80,7 +79,7 @@ class LoadCheck:
 
     def _modules_of_dependencies(self) -> Iterator[str]:
         """The packages of the artifact's direct dependencies that hold shared libraries."""
-        wanted = {canonicalize_name(each.name) for each in siblings.requirements(self.job.metadata, self.job.python)}
+        wanted = {canonicalize_name(each.name) for each in self.job.requirements()}
         for distribution in metadata.distributions(path=[str(self.environment.site)]):
             if canonicalize_name(distribution.name or "") not in wanted:
                 continue

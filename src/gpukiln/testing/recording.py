@@ -38,6 +38,8 @@ def record(job: WorkItem, run: TestRun, cases: junit.Cases, log: Path | None) ->
 
 def _file_stem(job: WorkItem, run: TestRun) -> str:
     stem = f"{job.key}-{run.sha256[:_HASH_DIGITS]}-{run.device}"
+    if run.emulated:
+        stem += "-emulated"
     if run.gpu is not None:
         stem += f"-{slug(run.gpu)}"
     return stem

@@ -24,6 +24,7 @@ _SEVERAL_GPUS = "multi_gpu"
 _LONGEST_CAUSE = 2000
 _NOTHING_COLLECTED = 5  # pytest's exit status
 _NO_SUCH_LIBRARY = "cannot open shared object file"
+_FOREIGN_PROGRAM = "Exec format error"  # under emulation, the only program of that platform that starts is Python
 _ABSENT = (_NO_SUCH_LIBRARY, "ModuleNotFoundError")  # how a missing dependency shows
 _UNLINKED = (*_ABSENT, "undefined symbol", "SyntaxError")  # what no driver would mend
 
@@ -55,6 +56,8 @@ class Trial:
         problems = [note["problem"] for note in self._notes() if "problem" in note]
         if problems and verdict.status != "failed":
             verdict = replace(verdict, status="failed", reason=problems[0])
+        if self.environment.remark:
+            return replace(verdict, reason="; ".join(filter(None, [verdict.reason, self.environment.remark])))
         if self.environment.borrowed:
             return self._with_host_named(verdict)
         return verdict
@@ -126,6 +129,8 @@ class Trial:
         """Whether something was not found that is the host's to provide, or that the environment is known to lack."""
         from_host = (*self.job.artifact.audit.from_host, *self.environment.left_to_host)
         if any(f"{soname}: {_NO_SUCH_LIBRARY}" in error for soname in from_host):
+            return True
+        if self.job.is_foreign and _FOREIGN_PROGRAM in error:
             return True
         return bool(self.environment.lacks) and any(sign in error for sign in _ABSENT)
 

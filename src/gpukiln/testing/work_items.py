@@ -1,6 +1,7 @@
 """The units of work: one artifact on one Python, with the other members that it needs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from gpukiln.core import files
 from gpukiln.core.errors import KilnError, UsageError
 from gpukiln.dist import siblings
-from gpukiln.model import markers, squeeze
+from gpukiln.model import facts, markers, squeeze
 from gpukiln.model.manifest import Artifact
 from gpukiln.testing import installed_files
 
@@ -40,6 +41,15 @@ class WorkItem:
         return self.dist / self.artifact.path
 
     @property
+    def target(self) -> facts.Platform:
+        return facts.PLATFORMS[self.artifact.platform]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is for another CPU than this machine's, and so runs only under emulation."""
+        return self.artifact.platform != facts.host_platform().name
+
+    @property
     def has_tests(self) -> bool:
         return bool(self.artifact.suite or self.artifact.test.command)
 
@@ -60,9 +70,13 @@ class WorkItem:
         present = [other for other in self.others if (self.dist / other.path).is_file()]
         return tuple(siblings.with_siblings(self.artifact, present, self.python, self.needs))
 
+    def requirements(self, extras: Sequence[str] = ()) -> list[Requirement]:
+        """What the artifact's Python metadata asks for, on its Python and its CPU."""
+        return siblings.requirements(self.metadata, self.python, extras, arch=self.artifact.arch)
+
     def needs(self, member: Artifact) -> list[Requirement]:
         """What a member needs at run time and, if it is the artifact under test, for its tests."""
-        requirements = installed_files.requirements(self.dist / member.path, self.python)
+        requirements = installed_files.requirements(self.dist / member.path, self.python, member.arch)
         if member is self.artifact:
             requirements += self.test_requirements
         return requirements
@@ -74,8 +88,8 @@ class WorkItem:
             _check(self.dist, member)
 
     def _listed_in_extra(self) -> list[Requirement]:
-        always = siblings.requirements(self.metadata, self.python)
-        with_extra = siblings.requirements(self.metadata, self.python, [TEST_EXTRA])
+        always = self.requirements()
+        with_extra = self.requirements([TEST_EXTRA])
         return [_unconditional(requirement) for requirement in with_extra if requirement not in always]
 
     def _listed_in_matrix(self) -> tuple[Requirement, ...]:
@@ -84,7 +98,7 @@ class WorkItem:
         except InvalidRequirement as error:
             fix = "write it as for pip, and build again"
             raise UsageError(f"test.requires has a bad entry: {error}", fix) from None
-        applying = [requirement for requirement in listed if markers.applies(requirement, self.python)]
+        applying = [each for each in listed if markers.applies(each, self.python, arch=self.artifact.arch)]
         return tuple(map(_unconditional, applying))
 
 

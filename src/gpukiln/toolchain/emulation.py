@@ -45,6 +45,11 @@ class Emulator:
     def command(self) -> list[str]:
         return [f"{self.prefix}/bin/{_package(self.platform)}", "-cpu", _CPU, "-L", str(self.root)]
 
+    @property
+    def ldd(self) -> tuple[str, ...]:
+        """A command that does for the platform's libraries what ldd does."""
+        return (*self.command, "-E", "LD_TRACE_LOADED_OBJECTS=1", f"{self.root}/lib/ld-linux-{self.platform.arch}.so.1")
+
 
 def in_container(platform: facts.Platform) -> Emulator:
     return Emulator(platform, PurePosixPath(container_paths.EMULATOR), PurePosixPath(ROOT))
@@ -91,17 +96,22 @@ def add_to_wrappers(
     fill_root(root, platform, qemu, runtime, _OF_THE_TOOLCHAIN)
     launchers.write(folder / "bin" / PROGRAM, f'#!/bin/sh\nexec {shlex.join(emulator.command)} "$@"\n')
 
-    flags = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC"]
-    flags += [f"-DARCH={json.dumps(platform.arch)}", f"-DMACHINE={policy.MACHINES[platform.arch]}"]
-    flags.append(f"-DEMULATOR={','.join(map(json.dumps, emulator.command))}")
     libraries = {
         facts.BUILD_PLATFORM: folder / PurePosixPath(PRELOAD).relative_to(container_paths.CODE),
         platform: root / PRELOAD.lstrip("/"),
     }
     for runs_on, library in libraries.items():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        gcc = compilers / "bin" / f"{runs_on.triplet}-gcc"
-        process.run([gcc, *flags, PRELOAD_SOURCE, "-ldl", "-o", library], env=settings.host_env())
+        compile_preload(library, emulator, compilers / "bin" / f"{runs_on.triplet}-gcc", settings)
+
+
+def compile_preload(library: Path, emulator: Emulator, gcc: Path, settings: Settings) -> None:
+    """Have `gcc` make the library with which a process starts the platform's programs through `emulator`."""
+    arch = emulator.platform.arch
+    flags = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC"]
+    flags += [f"-DARCH={json.dumps(arch)}", f"-DMACHINE={policy.MACHINES[arch]}"]
+    flags.append(f"-DEMULATOR={','.join(map(json.dumps, emulator.command))}")
+    library.parent.mkdir(parents=True, exist_ok=True)
+    process.run([gcc, *flags, PRELOAD_SOURCE, "-ldl", "-o", library], env=settings.host_env())
 
 
 def _package(platform: facts.Platform) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpukiln.core import files, holds
 from gpukiln.core.progress import Reporter
 from gpukiln.core.settings import Settings
+from gpukiln.model import facts
 from gpukiln.toolchain import conda_packages
 
 _DIGEST_DIGITS = 16
@@ -50,6 +51,7 @@ def host_env(label: str, specs: Sequence[str], settings: Settings, reporter: Rep
         pins = conda_packages.solve(specs, settings)
         conda_packages.install(pins, scratch, settings, reporter, target=final)
 
+    label += facts.host_platform().suffix  # machines of both platforms may share a home
     return ensure(label, [specs, settings.home], make, settings, reporter)
 
 

@@ -182,7 +182,7 @@ def _python_wants(
     elif cell.torch:
         wheel_specs |= {f"torch=={cell.torch}.*", "numpy"}
     elif declared_torch:
-        torch = _oldest_torch(declared_torch)
+        torch = _oldest_torch(declared_torch, cell.target)
         requests["torch"] = EnvRequest((torch,), python=python, deps=False, label="torch")
     requests["python"] = EnvRequest(tuple(conda_specs), label=f"python-{python}")
     requests["requires"] = EnvRequest(tuple(sorted(wheel_specs)), python=python, label=f"requires-{python}")
@@ -202,15 +202,15 @@ def _build_requirements(declared: Sequence[str], project: Project, members: Mapp
     return from_pypi | {"build"}
 
 
-def _oldest_torch(requirements: list[Requirement]) -> str:
+def _oldest_torch(requirements: list[Requirement], platform: facts.Platform) -> str:
     """A requirement for the oldest known PyTorch that `requirements` allow or, if there is none, for any that they do.
 
-    Without the torch axis, one build serves every PyTorch allowed, so it is made against the oldest.
+    Without the torch axis, one build serves every PyTorch allowed, so it is made against the oldest CUDA build on PyPI.
     """
     specifiers = [requirement.specifier for requirement in requirements]
     for release in sorted(facts.TORCHES, key=facts.version_key):
         version = f"{release}.0"
-        if all(version in specifier for specifier in specifiers):
+        if platform.has_cuda_torch_on_pypi(release) and all(version in specifier for specifier in specifiers):
             return f"torch=={version}"
     bounds = [str(specifier) for specifier in specifiers if specifier]
     return "torch" + ",".join(bounds)

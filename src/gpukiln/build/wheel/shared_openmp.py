@@ -14,7 +14,8 @@ LIBRARY = Borrowed("libgomp.so.1", torch_builds.NAME, "torch/lib")
 def bound(binaries: Collection[Dynamic], requirements: Sequence[Requirement], cell: Cell) -> str | None:
     """The requirement under which PyTorch's runtime will serve; None if the wheel cannot count on it."""
     on_torch = torch_builds.among(requirements)
-    if not all(any(markers.applies(each, python) for each in on_torch) for python in cell.pythons):
+    arch = cell.target.arch
+    if not all(any(markers.applies(each, python, arch=arch) for each in on_torch) for python in cell.pythons):
         return None
     since, newest = facts.TORCH_OPENMP["since"], facts.TORCH_OPENMP["newest"]
     for binary in binaries:

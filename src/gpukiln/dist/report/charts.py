@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpukiln.dist import run_history
 from gpukiln.dist.gpu_fit import reach
 from gpukiln.dist.report.status import python_key, traits
-from gpukiln.model import facts
+from gpukiln.model import facts, gpu_models
 from gpukiln.model.manifest import Artifact, Audit, CellRun
 
 
@@ -73,18 +73,18 @@ def coverage(artifacts: Sequence[Artifact]) -> CoverageMap:
     alike = defaultdict(list)
     for artifact in artifacts:
         drivers = (artifact.audit.min_driver, artifact.audit.ptx_driver)
-        key = (artifact.package, artifact.variant, artifact.format, _marks(artifact, sms), drivers)
+        key = (artifact.package, artifact.variant, artifact.platform, artifact.format, _marks(artifact, sms), drivers)
         alike[key].append(artifact)
     rows = [_coverage_row(group, sms) for group in alike.values()]
     return CoverageMap(gpus=tuple((sm, _gpu_names(sm)) for sm in sms), rows=_with_formats_joined(rows))
 
 
 def sizes(artifacts: Sequence[Artifact]) -> Sizes:
-    """The rows of each package and variant, from its first artifact: the device code is the same in all of them."""
-    firsts: dict[tuple[str, str], Artifact] = {}
+    """The rows of each package, variant and platform, from its first artifact: all have the same device code."""
+    firsts: dict[tuple[str, str, str], Artifact] = {}
     for artifact in artifacts:
         if artifact.audit.bytes_per_sm:
-            firsts.setdefault((artifact.package, artifact.variant), artifact)
+            firsts.setdefault((artifact.package, artifact.variant, artifact.platform), artifact)
     rows = [row for artifact in firsts.values() for row in _size_rows(artifact)]
     targets = {target for row in rows for target in row.bytes_by_target}
     return Sizes(targets=tuple(sorted(targets, key=_sass_first)), rows=tuple(rows))
@@ -188,13 +188,15 @@ def _marks(artifact: Artifact, sms: Sequence[int]) -> tuple[str, ...]:
             marks.append("failed")
         elif (sm, "passed") in results:
             marks.append("passed")
+        elif not gpu_models.comes_with(sm, artifact.platform):
+            marks.append("none")
         else:
             marks.append(reach(artifact.audit, sm) or "none")
     return tuple(marks)
 
 
 def _kind(artifact: Artifact) -> str:
-    return ", ".join([f"CUDA {artifact.cuda}", *traits(artifact.torch, artifact.nccl)])
+    return ", ".join([f"CUDA {artifact.cuda}", *traits(artifact)])
 
 
 def _sass_first(target: str) -> tuple[bool, int, str]:

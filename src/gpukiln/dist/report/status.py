@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from gpukiln.dist import fit, run_history
-from gpukiln.model import facts
+from gpukiln.model import Axes, facts
 from gpukiln.model.manifest import Artifact, CellRun, Finding, Manifest
 
 _CONTROL = re.compile(
@@ -85,7 +85,7 @@ class File:
         """What the page's filter finds it by."""
         artifact = self.artifact
         words = [self.name, artifact.package, artifact.format, artifact.sha256, f"CUDA {artifact.cuda}", self.verdict]
-        words += ["Python", *artifact.pythons, *traits(artifact.torch, artifact.nccl), *self.gpus]
+        words += ["Python", *artifact.pythons, *traits(artifact), *self.gpus]
         words += [f"warning {finding.rule}" for finding in self.warnings]
         if artifact.yanked is not None:
             words.append("yanked")
@@ -102,13 +102,15 @@ def python_key(python: str) -> tuple[tuple[int, ...], str]:
     return facts.version_key(python.rstrip("t")), python
 
 
-def traits(torch: str | None, nccl: str | None) -> list[str]:
+def traits(build: Artifact | Axes) -> list[str]:
     """What sets a build apart from others for the same CUDA, in words."""
     words = []
-    if torch:
-        words.append(f"PyTorch {torch}")
-    if nccl in ("shared", "static"):
-        words.append(f"{nccl} NCCL")
+    if build.platform != facts.DEFAULT_PLATFORM:
+        words.append(build.platform.removeprefix("linux-"))
+    if build.torch:
+        words.append(f"PyTorch {build.torch}")
+    if build.nccl in ("shared", "static"):
+        words.append(f"{build.nccl} NCCL")
     return words
 
 
@@ -184,7 +186,7 @@ def _place(cell: CellRun) -> _GridPlace:
     python = _EVERY_PYTHON
     if axes.abi == "cpython" and axes.pythons:
         python = axes.pythons[0]
-    kind = ", ".join(traits(axes.torch, axes.nccl))
+    kind = ", ".join(traits(axes))
     return _GridPlace(package=axes.package, kind=kind, cuda=axes.cuda, python=python)
 
 
@@ -233,7 +235,7 @@ def _failures_of(artifact: Artifact) -> Iterator[Failure]:
             yield Failure(artifact.file_name, "audit", message, fix=finding.fix)
     for run in run_history.counted(artifact):
         if run.status == "failed":
-            where = run.gpu or run.device.upper()
+            where = "an emulated CPU" if run.emulated else run.gpu or run.device.upper()
             cause = plain(run.reason) or f"{run.failed} failed, {run.passed} passed"
             message = f"Python {run.python} on {where}: {cause}"
             yield Failure(artifact.file_name, "test", message, log_path=run.log)
