@@ -15,10 +15,13 @@ from benchmarks.matrix.workload import NVCC, PLAIN, TIMEOUT, Member, Workload, e
 from gpukiln.core import files, process
 from gpukiln.guest import container_paths
 from gpukiln.model import Cell, facts, squeeze
+from gpukiln.sources.project import name_of
 from gpukiln.toolchain import envs, pypi
 from gpukiln.toolchain.pins import WheelPin
 
 _WHEELHOUSE, _SCRATCH, _UV = "/opt/peer/wheelhouse", "/opt/peer/scratch", "/opt/peer/uv"
+_TORCH_AXIS = "/opt/peer/torch"  # has a folder for each Python
+_POINTER_TO_AXIS = f"import sys; sys.path.append('{_TORCH_AXIS}/%d.%d' % sys.version_info[:2])"
 _NOT_GRAFTED = ("libcuda.so*", "libtorch*", "libc10*", "libibverbs*")
 
 
@@ -30,13 +33,17 @@ def prepare(work: Workload) -> None:
     for job in (job for member in work.members for job in member.jobs):
         wants = job.env_requests["wheel"]
         pins = [pin for pin in locked.wheels[wants["requires"]] if not (wheelhouse / pin.file).exists()]
+        if job.cell.torch:  # it and its dependencies are mounted
+            (torch,) = (pin for pin in locked.wheels[wants["requires"]] if pin.name == "torch")
+            _write_torch_pointer(torch, _POINTER_TO_AXIS, wheelhouse)
+            pins = [pin for pin in pins if pin.name in {*map(name_of, job.project.build_requires)} - {"torch"}]
         if pins:
             options = ["--no-deps", "--only-binary=:all:", f"--python-version={job.cell.pythons[0]}"]
             command = [sys.executable, "-m", "pip", "download", *options, f"--dest={wheelhouse}"]
             command += [f"{pin.name}=={pin.version}" for pin in pins]
             process.run(command, env=work.settings.host_env("PIP_"), log=work.log("prepare"))
         if "torch" in wants:
-            _write_torch_pointer(locked.wheels[wants["torch"]][0], wheelhouse)
+            _write_torch_pointer(locked.wheels[wants["torch"]][0], container_paths.TORCH, wheelhouse)
 
 
 def stock(work: Workload, name: str = "stock-wheels", pythons: int | None = None) -> Measure:
@@ -64,6 +71,9 @@ def _call(
     cell, folder = cells[0], work.place(name, cells[0].id)
     env = work.plain_env(cell) | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": _WHEELHOUSE}
     mounts = member.mounts | {container_paths.REQUIRES: _frontend(work), _WHEELHOUSE: work.kept / "wheelhouse"}
+    for each, toolchain in zip(member.cells, member.toolchains, strict=True):
+        if each.torch:
+            mounts[f"{_TORCH_AXIS}/{each.pythons[0]}"] = toolchain.folders["requires"]
     launcher = "sccache " if tuned and not member.uses_cmake else ""
     mounts[f"{container_paths.CUDA_HOME}/bin/nvcc"] = script(folder / "nvcc", f'exec {launcher}{NVCC} "$@"')
     if tuned:
@@ -127,11 +137,11 @@ def _frontend(work: Workload) -> Path:
     return envs.ensure("benchmark-frontend", pythons, make, settings, work.provisioner.reporter)
 
 
-def _write_torch_pointer(pin: WheelPin, wheelhouse: Path) -> None:
+def _write_torch_pointer(pin: WheelPin, line: str, wheelhouse: Path) -> None:
     """A wheel that points at the mounted PyTorch, which spares the peers gigabytes of unpacking in every build."""
     info = f"torch-{pin.version}.dist-info"
     with zipfile.ZipFile(wheelhouse / f"torch-{pin.version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("torch.pth", f"{container_paths.TORCH}\n")
+        wheel.writestr("torch.pth", f"{line}\n")
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {pin.version}\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in [*wheel.namelist(), f"{info}/RECORD"]))

@@ -44,6 +44,14 @@ CMAKE_FILES = {
     "csrc/generator.c": '#include <stdio.h>\nint number(void);\nint main() { printf("#define N %d\\n", number()); }\n',
     "csrc/made.cu": '#include "generated.h"\n__global__ void made(int *out) { *out = N; }\n',
 }
+BUILD_NINJA = """\
+rule nvcc
+  depfile = $out.d
+  deps = gcc
+  command = nvcc -MD --dependency-output $out.d -Xcompiler -fPIC -Iinclude -c $in -o $out
+build csrc/one.cu.o: nvcc csrc/one.cu
+build csrc/two.cu.o: nvcc csrc/two.cu
+"""
 
 
 def with_kernels(folder, **matrix):
@@ -134,6 +142,18 @@ def test_cmake_with_a_generator_an_archive_and_a_device_link(tmp_path, settings)
     assert (run.count("compiled"), run.count("device_compiles")) == (0, 0)
     assert run.holds(0x43434301)
     assert wheels(run) == wheels(alone)
+
+
+def test_ninja_with_dependency_files(tmp_path, settings):
+    project = Project.create(tmp_path / "alone")
+    project.write("tiny/csrc/build.ninja", BUILD_NINJA)
+    call = 'subprocess.check_call(["nvcc", "-c", source, "-o", target, *flags])'
+    by_ninja = 'target = source + ".o"; subprocess.check_call(["ninja", "-f", "csrc/build.ninja"])'
+    project.edit("tiny/setup.py", call, by_ninja)
+    alone = project.build()
+    assert [run.count("device_compiles") for run in in_shards(project, tmp_path, 2)] == [1, 1]
+    run = last_job(project, tmp_path / "last", tmp_path / "shards")
+    assert (run.count("compiled"), wheels(run)) == (0, wheels(alone))
 
 
 def test_a_scripts_trial_of_the_compiler_gets_its_true_answer(built, tmp_path):
