@@ -40,8 +40,7 @@ def compile_on(address: str, pending: Sequence[Job], planner: Planner, options: 
     with scheduler.connected(address) as client, work.in_use():
         workers = scheduler.fit_workers(client, address, reporter)
         cells = [dataclasses.replace(job.cell, formats=job.formats) for job in unbuilt]
-        survey_options = dataclasses.replace(options, out=work.path / "survey")
-        with runner.surveyed(planner, cells, survey_options, reporter, replays=True) as found:
+        with runner.surveyed(planner, cells, options, reporter, replays=True) as found:
             calls = found.calls()
         if not calls:
             return
@@ -80,8 +79,8 @@ def _as_they_end(
     """Dask would wait for ever once the last worker has gone."""
     running = dict(futures)
     last_seen = time.monotonic()
+    reporter.progress("cluster", f"compiling in {len(futures)} shard{'' if len(futures) == 1 else 's'}")
     while running:
-        reporter.progress("cluster", f"{len(futures) - len(running)} of {len(futures)} shards have ended")
         for shard in [shard for shard, future in running.items() if future.done()]:
             yield shard, running.pop(shard)
         if client.nthreads():

@@ -1,6 +1,7 @@
 """Reaching a Dask scheduler, and finding the workers that can compile for this gpukiln."""
 
 import ipaddress
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,6 @@ _TLS_FIX = (
     "name the cluster's certificates in DASK_DISTRIBUTED__COMM__TLS__CA_FILE and "
     "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT, as docs/shards.md shows"
 )
-_QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB", "logging": {"distributed": "critical"}}
 
 
 def check_address(address: str) -> str:
@@ -46,13 +46,13 @@ def connected(address: str) -> Iterator["Client"]:
     """Dask's own settings give the certificates."""
     try:
         import dask.config
-
-        dask.config.set(_QUIET)
         from distributed import Client, Security
     except ImportError:
         fix = "install gpukiln with its dask extra, or pip install distributed beside it"
         raise UsageError("--scheduler needs Dask, which is not installed", fix) from None
 
+    logging.getLogger("distributed.client").disabled = True  # it logs a traceback for each lost connection
+    dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})  # the sources are a task's argument
     is_tls = address.startswith("tls://")
     security = Security(require_encryption=is_tls)
     certificates = security.get_tls_config_for_role("client")
