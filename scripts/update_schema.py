@@ -104,6 +104,7 @@ SHAPES: dict[str, Schema] = {
     "described torches": {"type": "object", "additionalProperties": ref("describedTorch")},
     "minutes": {"type": "integer", "minimum": ci_section.MIN_MINUTES, "maximum": ci_section.MAX_MINUTES},
     "days": {"type": "integer", "minimum": 1, "maximum": ci_section.MAX_DAYS},
+    "shards": any_of({"type": "integer", "minimum": 1, "maximum": ci_section.MAX_SHARDS}, {"const": "auto"}),
     "schedule": enum(ci_section.SCHEDULES),
     # A package
     "sdist": any_of(TEXT, ref("sdist")),

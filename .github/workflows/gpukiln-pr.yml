@@ -75,10 +75,10 @@ jobs:
 
   build:
     name: build ${{ matrix.name }}
-    needs: plan
-    if: needs.plan.outputs.packages != '[]'
+    needs: ["plan"]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.packages != '[]' }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 135
     permissions:
       contents: read
     strategy:
@@ -101,18 +101,54 @@ jobs:
           path: ${{ runner.temp }}/cache
           key: gpukiln/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: gpukiln/${{ matrix.name }}/
+      # With no token, this reaches no other run. gpukiln checks each object before it uses it.
+      - name: Take what this run has compiled so far
+        uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        continue-on-error: true
+        with:
+          pattern: objects-${{ matrix.name }}--*
+          path: ${{ runner.temp }}/objects
+          digest-mismatch: warn
       - name: Build and audit
+        id: build
         env:
           GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
           GPUKILN_CACHE: ${{ runner.temp }}/cache
-        run: >-
-          ./scripts/nox -s "build-cuda$CUDA" -- --platform linux-aarch64,linux-x86_64
-          --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB"
+          MINUTES: 120
+        run: |
+          objects=()
+          if [ -d "$RUNNER_TEMP/objects" ]; then
+            objects=(--objects "$RUNNER_TEMP/objects")
+          fi
+          status=0
+          timeout "${MINUTES}m" ./scripts/nox -s "build-cuda$CUDA" -- --platform linux-aarch64,linux-x86_64 \
+            --only "$CELLS" --out "$RUNNER_TEMP/parts/$JOB" "${objects[@]}" 2>&1 | cat || status=$?
+          if [ "$status" = 124 ]; then
+            echo "::error::The build was stopped after $MINUTES minutes. To go on from here, choose Re-run failed jobs."
+          fi
+          if [ "$status" != 0 ] || [ "$SECONDS" -gt 600 ]; then
+            echo "worth_keeping=true" >> "$GITHUB_OUTPUT"
+          fi
+          exit "$status"
+      - name: Keep the objects for a re-run
+        uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
+        if: ${{ !cancelled() && steps.build.outputs.worth_keeping }}
+        continue-on-error: true
+        with:
+          name: objects-${{ matrix.name }}--attempt${{ github.run_attempt }}
+          path: |
+            ${{ runner.temp }}/cache
+            !${{ runner.temp }}/cache/artifacts/**
+          if-no-files-found: ignore
+          overwrite: true
+          retention-days: 2
       - name: Free the disk for the tests
         if: runner.environment == 'github-hosted'
         env:
           GPUKILN_CACHE: ${{ runner.temp }}/cache
-        run: ./scripts/nox -s cache -- --prune-unused 0 --prune 0
+        run: |
+          rm -rf "$RUNNER_TEMP/objects"
+          ./scripts/nox -s cache -- --prune-unused 0 --prune 0
       - name: Install and test without a GPU
         env:
           HOSTED: ${{ runner.environment == 'github-hosted' && 'yes' || '' }}
@@ -131,7 +167,7 @@ jobs:
   route:
     name: route
     needs: build
-    if: ${{ !(github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository) }}
+    if: ${{ !cancelled() && needs.build.result == 'success' && !(github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository) }}
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
@@ -158,7 +194,7 @@ jobs:
   gpu:
     name: gpu
     needs: route
-    if: needs.route.outputs.routes != '{}'
+    if: ${{ !cancelled() && needs.route.result == 'success' && needs.route.outputs.routes != '{}' }}
     permissions:
       contents: read
     uses: ./.github/workflows/gpukiln-gpu.yml # zizmor: ignore[self-repository] actionlint does not know $/

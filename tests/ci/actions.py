@@ -8,6 +8,10 @@ from pathlib import Path
 from ci.repository import git
 
 
+class ActionFailed(Exception):
+    pass
+
+
 def checkout(job, given):
     """It fetches into an empty repository, so there is no origin/HEAD. Only a job that may write can push."""
     folder = job.workspace / given.get("path", ".")
@@ -39,13 +43,15 @@ def save_cache(job, given):
 
 
 def upload(job, given):
-    root, *left_out = given["path"].splitlines()
+    """Names start at the path's first wildcard, or else below the path."""
+    pattern, *left_out = given["path"].splitlines()
+    root = Path(pattern.partition("/*")[0])
     store = job.owner.new_folder()
     content = {}
-    for path in Path(root).rglob("*"):
+    for path in root.rglob("*"):
         name = path.relative_to(root)
-        is_hidden = "/." in f"/{name}"
-        if path.is_file() and not is_hidden and not any(fnmatch(f"!{path}", pattern) for pattern in left_out):
+        is_wanted = fnmatch(path, f"{pattern}/*") and not any(fnmatch(f"!{path}", each) for each in left_out)
+        if path.is_file() and is_wanted and "/." not in f"/{name}":
             content[name] = store / str(len(content))
             os.link(path, content[name])
     if content:
@@ -53,12 +59,16 @@ def upload(job, given):
 
 
 def download(job, given):
-    assert "name" in given or given["merge-multiple"]
+    """Each of several artifacts gets a folder, unless they are merged. One whose content is None cannot be fetched."""
+    assert not given.keys() & {"github-token", "run-id", "repository"}, "it could reach another run"
     artifacts = job.owner.artifacts
     names = [given["name"]] if "name" in given else [name for name in artifacts if fnmatch(name, given["pattern"])]
     for name in names:
+        if artifacts.get(name) is None:
+            raise ActionFailed(f"Unable to download {name}")
+        folder = Path(given["path"], "" if len(names) == 1 or given.get("merge-multiple") else name)
         for relative, source in artifacts[name].items():
-            target = given["path"] / relative
+            target = folder / relative
             assert not target.exists(), f"two artifacts hold {relative}"
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
-from ci.actions import ACTIONS
+from ci.actions import ACTIONS, ActionFailed
 from ci.expressions import expand, holds, text
 from ci.repository import GIT_ENV, git
 from ci.runner_disk import RunnerDisk, link_tree
@@ -58,6 +58,7 @@ class Run:
     api: str = "http://127.0.0.1:1"
     server: str = "http://127.0.0.1:1"
     tokens: dict = field(default_factory=dict)  # a token is the scopes that it may write, unless it is named here
+    tools: dict = field(default_factory=dict)  # scripts that come first on each runner's PATH
     variables: dict = field(default_factory=dict)
     caches: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
@@ -153,6 +154,9 @@ class Job:
             "RUNNER_ENVIRONMENT": self.context["runner"]["environment"],
             "RUNNER_TEMP": str(self.temp),
         }
+        for name, script in run.tools.items():
+            (self.folder / "tools" / name).write_text(script)
+            (self.folder / "tools" / name).chmod(0o755)
         self.env |= self._variables(workflow) | self._variables(self.job)
 
     def run(self):
@@ -165,7 +169,8 @@ class Job:
                 with self.owner.disk.watched(samples):
                     ok, outputs = self._step(step)
                 peaks[step.get("name") or step["uses"].partition("@")[0]] = max(samples)
-                outcomes.append(outcome := "success" if ok else "failure")
+                outcome = "success" if ok else "failure"
+                outcomes.append("success" if step.get("continue-on-error") else outcome)
             self.context["steps"][step.get("id")] = {"outcome": outcome, "outputs": outputs}
         result = "failure" if "failure" in outcomes else "success"
         return {"result": result, "outputs": expand(self.job.get("outputs", {}), self.context)}
@@ -175,7 +180,11 @@ class Job:
 
     def _step(self, step):
         if "uses" in step:
-            ACTIONS[step["uses"].partition("@")[0]](self, expand(step["with"], self.context))
+            try:
+                ACTIONS[step["uses"].partition("@")[0]](self, expand(step["with"], self.context))
+            except ActionFailed as error:
+                self.owner.log += f"--- {self.title}: {step['uses']}\n{error}\n"
+                return False, {}
             return True, {}
         if step["name"] == "Install gpukiln":
             return self._install(step), {}

@@ -17,8 +17,8 @@ from ci.runner_disk import PROMISED_BYTES, RunnerDisk
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from ci import tiny
 from gpukiln.core import files
-from gpukiln.kit import kit_files
 from gpukiln.toolchain import uv_runner
 from support import github
 from support.artifacts import Spec, make_dist
@@ -27,34 +27,6 @@ from support.repositories import git_server
 
 FOLDER = "my python"
 CELL = "tiny-cu129-py3"
-TINY = {
-    "pyproject.toml": """
-[build-system]
-requires = ["setuptools>=77"]
-build-backend = "cudakit.backend"
-backend-path = ["_build"]
-
-[project]
-name = "tiny"
-version = "1.0"
-
-[tool.setuptools]
-packages = ["tiny"]
-""",
-    "setup.py": 'from cudakit import SharedLibrary, setup\nsetup(SharedLibrary("tiny.libtiny", ["tiny.cu"]))\n',
-    "tiny.cu": '__global__ void fill(int *out) { *out = 7; }\nextern "C" int seven() { return 7; }\n',
-    "tiny/__init__.py": 'import ctypes\nlibrary = ctypes.CDLL(__path__[0] + "/libtiny.so")\n',
-    "tests/test_tiny.py": """
-import ctypes, pytest, tiny
-
-def test_library():
-    assert tiny.library.seven() == 7
-
-@pytest.mark.gpu
-def test_driver():
-    assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
-""",
-}
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +43,7 @@ def origin(tmp_path_factory, tool, settings):
     """The repository, as a developer leaves it who installed gpukiln from there with uv."""
     folder = tmp_path_factory.mktemp("replay")
     repository = Repository(folder / "origin", "master")
-    for name, text in TINY.items():
-        repository.write(f"{FOLDER}/tiny/{name}", text)
-    for name, path in kit_files().items():
-        repository.write(f"{FOLDER}/tiny/_build/cudakit/{name}", path.read_bytes())
+    tiny.write(repository, f"{FOLDER}/tiny")
     ci = {"install": None, "release": "github:self", "nightly": "nightly", "keep_nightlies": 1, "upgrade": "weekly"}
     repository.matrix(f"{FOLDER}/matrix.yaml", ["tiny"], sm=[90], formats=["wheel"], runners=[H100], ci=ci)
 

@@ -25,11 +25,13 @@ SHAPES = {
     "deep/er/matrix.yaml": {
         "runners": [H100],
         "naming": "suffix",
-        "ci": {"repository": "owner/project", "runs_on": ["self-hosted", "big"], "release": "pypi", "nightly": "dev"},
+        "ci": {"repository": "owner/project", "runs_on": ["self-hosted", "big"], "release": "pypi", "nightly": "dev"}
+        | {"shards": "auto", "minutes": 7200},
     },
     "hub.yaml": {
         "packages": {"demo": {"path": "demo", "torch": ["2.10"]}},
-        "ci": {"release": "github:self", "nightly": "github:owner/project", "allow_untested": True, "upgrade": "daily"},
+        "ci": {"release": "github:self", "nightly": "github:owner/project", "allow_untested": True, "upgrade": "daily"}
+        | {"shards": 8},
     },
     "it's odd/matrix.yaml": {
         "runners": [H100 | {"labels": [HOSTILE, "${{ secrets.KEY }}"], "group": HOSTILE}],
@@ -83,7 +85,8 @@ def test_this_repository_commits_what_its_matrix_renders():
 def test_jobs_are_limited_and_pinned_and_expand_nothing_in_a_shell(folder):
     for _, name, job in every_job(folder):
         assert job["timeout-minutes"] > 0
-        assert name in ("publish", "propose") or job["permissions"] == {"contents": "read"}
+        reads = {"contents": "read"} | ({"actions": "read"} if "--times" in str(job) else {})
+        assert name in ("publish", "propose") or job["permissions"] == reads
         assert name not in ("publish", "propose") or job["runs-on"] == "ubuntu-24.04"
         assert "secrets." not in str(job).replace("\\\\u007b secrets.", "")
         for step in job["steps"]:
@@ -120,8 +123,9 @@ def test_the_gpu_workflow_guards_itself_whoever_calls_it(folder, github, admitte
     assert {name: holds(job["if"], context) for name, job in jobs.items()} == {"gpu-h100": admitted, "gpu-a100": False}
 
 
-def test_a_fork_is_built_on_githubs_runners(folder):
-    runs_on = jobs_of(folder / "gpukiln-deep-er-pr.yml")["build"]["runs-on"]
+@pytest.mark.parametrize("job", ["compile", "build"])
+def test_a_fork_is_built_on_githubs_runners(folder, job):
+    runs_on = jobs_of(folder / "gpukiln-deep-er-pr.yml")[job]["runs-on"]
     for name in ("pull_request", "merge_group"):
         assert expand(runs_on, {"github": event(name)}) == ["self-hosted", "big"]
     assert expand(runs_on, {"github": event("pull_request", head="stranger/project")}) == "ubuntu-24.04"
@@ -142,6 +146,51 @@ def test_the_gate_hears_of_every_job_and_a_release_uses_no_cache(folder):
     assert "actions/cache/save" in str(jobs_of(folder / "gpukiln-own-main.yml"))
 
 
+@pytest.mark.parametrize("shards", ["failure", "cancelled", "skipped"])
+def test_no_job_depends_on_how_the_shards_ended(folder, shards):
+    jobs = jobs_of(folder / "gpukiln-deep-er-release.yml")
+    passed = {"result": "success", "outputs": {"packages": '["demo"]', "routes": '{"gpu-h100": {}}'}}
+    needs = dict.fromkeys(jobs, passed) | {"compile": {"result": shards}}
+    for name in ("build", "route", "gpu", "publish"):
+        assert holds(jobs[name]["if"], {"needs": needs} | statuses(["success", shards]))
+        nothing_passed = dict.fromkeys(jobs, passed | {"result": "failure"})
+        assert not holds(jobs[name]["if"], {"needs": nothing_passed} | statuses(["failure"]))
+    assert jobs["compile"]["continue-on-error"]
+    assert "compile" not in jobs["gate"]["needs"]
+    assert "actions/cache" not in str(jobs)
+
+
+def test_no_download_can_reach_another_run(folder):
+    steps = [step for _, _, job in every_job(folder) for step in job["steps"] if "download-art" in step.get("uses", "")]
+    assert {key for step in steps for key in step["with"]} == {
+        *("name", "pattern", "path", "merge-multiple", "digest-mismatch")
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "runner", "build_minutes", "job_minutes"),
+    [
+        ("hub", "github-hosted", 120, 135),
+        ("deep-er", "github-hosted", 345, 7200),
+        ("deep-er", "self-hosted", 7185, 7200),
+    ],
+)
+def test_a_build_is_stopped_before_github_ends_its_job(folder, shape, runner, build_minutes, job_minutes):
+    jobs = jobs_of(folder / f"gpukiln-{shape}-main.yml")
+    for job in (jobs["compile"], jobs["build"]):
+        (minutes,) = [step["env"]["MINUTES"] for step in job["steps"] if "timeout" in step.get("run", "")]
+        assert int(expand(minutes, {"runner": {"environment": runner}})) == build_minutes
+        assert job["timeout-minutes"] == job_minutes
+
+
+def test_a_step_of_the_users_runs_before_each_shard_too(repository):
+    block = "{% block before_build %}\n      - run: ./generate\n{% endblock %}"
+    repository.write("ci/pr.yml.j2", '{% extends "gpukiln/pr.yml.j2" %}' + block)
+    assert ci(repository.matrix(ci={"shards": 2})) == 0
+    jobs = jobs_of(repository.workflow("pr"))
+    assert [name for name, job in jobs.items() if {"run": "./generate"} in job["steps"]] == ["compile", "build"]
+
+
 def test_a_runners_own_files_are_deleted_only_for_pytorch_and_only_on_githubs(folder):
     steps = [(path, step) for path, _, job in every_job(folder) for step in job["steps"] if "sudo" in str(step)]
     assert {(path.stem.split("-")[1], step["if"]) for path, step in steps} == {
@@ -154,7 +203,7 @@ def test_only_the_sessions_jobs_prepare_their_runner(folder):
 
 
 @pytest.mark.parametrize(
-    ("workflow", "days"), [("pr", [2, 2]), ("main", [2, 2]), ("nightly", [2, 2]), ("release", [2, 14])]
+    ("workflow", "days"), [("pr", [2, 2, 2]), ("main", [2, 2, 2]), ("nightly", [2, 2, 2]), ("release", [2, 2, 14])]
 )
 def test_only_a_release_is_stored_for_long(folder, workflow, days):
     steps = [step for job in jobs_of(folder / f"gpukiln-{workflow}.yml").values() for step in job["steps"]]
@@ -257,6 +306,9 @@ def test_an_option_is_never_silently_ignored(repository, arguments):
         ({"release": "github:self", "nightly": "stable"}, "a place of its own"),
         ({"release": "github:project"}, "owner/name"),
         ({"prepare": "prepare.sh"}, "only before sessions"),
+        ({"shards": 0}, "not a number of shards"),
+        ({"shards": 257}, "give 2 to 256, auto"),
+        ({"shards": "many"}, "not a number of shards"),
         ({"keep_days": 91}, "for 91 days"),
         ({"keep_nightlies": -1}, "-1"),
         ({"test_disk": "lots"}, "not a size"),

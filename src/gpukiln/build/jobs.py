@@ -27,13 +27,17 @@ class Job:
 
     @property
     def objects(self) -> str:
-        """Where in the cache the compiled objects lie, shared by the cells of one package, CUDA and platform."""
-        return f"objects/{self.cell.package.name}-{self.cell.cuda_key}"
+        return objects_folder(self.cell)
 
     @property
     def source_state(self) -> str:
         """One digest of the package's files, and of those of the members that it is built against."""
         return files.digest(self.sources.state, [member.source_state for member in self.members])
+
+
+def objects_folder(cell: Cell) -> str:
+    """Where in the cache the compiled objects lie, shared by the cells of one package, CUDA and platform."""
+    return f"objects/{cell.package.name}-{cell.cuda_key}"
 
 
 def formats_as_member(cell: Cell) -> tuple[Format, ...]:

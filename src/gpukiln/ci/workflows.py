@@ -40,9 +40,9 @@ def repository_root(matrix: Matrix) -> Path:
 def paths(matrix: Matrix) -> dict[str, Path]:
     """Each workflow's file by its name, and that of the constraints under which the jobs install gpukiln."""
     folder = repository_root(matrix) / ".github" / "workflows"
-    prefix = _prefix(matrix)
-    found = {name: folder / f"{prefix}-{name}.yml" for name in NAMES}
-    found[_CONSTRAINTS] = folder / f"{prefix}-{_CONSTRAINTS}.txt"
+    start = prefix(matrix)
+    found = {name: folder / f"{start}-{name}.yml" for name in NAMES}
+    found[_CONSTRAINTS] = folder / f"{start}-{_CONSTRAINTS}.txt"
     return found
 
 
@@ -108,7 +108,7 @@ def _source(matrix: Matrix) -> Path:
     return file.relative_to(repository_root(matrix))
 
 
-def _prefix(matrix: Matrix) -> str:
+def prefix(matrix: Matrix) -> str:
     """The start of each workflow's file name, which keeps the workflows of several matrices in one repository apart."""
     source = _source(matrix)
     parts = list(source.parent.parts)
@@ -156,7 +156,7 @@ def _variables(matrix: Matrix, settings: Settings) -> dict[str, object]:
     branch = default_branch.find(matrix.ci, repository_root(matrix), settings)
     return {
         "ci": dataclasses.replace(matrix.ci, branch=branch),
-        "prefix": _prefix(matrix),
+        "prefix": prefix(matrix),
         "matrix_file": source.as_posix(),
         "folder": source.parent.as_posix(),
         "lock_file": matrix.lock_file.name,

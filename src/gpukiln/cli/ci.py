@@ -12,12 +12,25 @@ examples:
 import argparse
 import json
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpukiln.ci import build_jobs, changes, destinations, gate, health, hosted_limits, installing, routing, workflows
+from gpukiln.ci import (
+    build_jobs,
+    changes,
+    default_branch,
+    destinations,
+    gate,
+    health,
+    hosted_limits,
+    installing,
+    recorded_times,
+    routing,
+    shard_jobs,
+    workflows,
+)
 from gpukiln.cli import options
 from gpukiln.cli.terminal import Terminal
 from gpukiln.core.errors import KilnError, UsageError
@@ -30,7 +43,7 @@ from gpukiln.sources import project
 _STEPS = ("plan", "route", "gate", "health", "pages")
 _OPTIONS_BY_STEP = {
     None: ("check",),
-    "plan": ("base", "workflow", "fork"),
+    "plan": ("base", "workflow", "fork", "times"),
     "route": ("from",),
     "gate": ("from", "packages", "left_out", "results", "fork"),
     "health": ("sm", "driver", "disk"),
@@ -46,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("options of the steps").add_argument
     add("--base", metavar="COMMIT", help="plan: only the packages that changed between this and HEAD")
     add("--workflow", metavar="NAME", help="plan: for this workflow, such as pr; leaves out what it cannot build")
+    add("--times", metavar="DIR", type=Path, help="plan: fetch the default branch's compile times, for the shards")
     add("--from", metavar="DIR", type=Path, help="route, gate: what was built (default: dist); pages: the site")
     add("--packages", metavar="JSON", help="gate: the packages that plan chose")
     add("--left-out", metavar="JSON", help="gate: the cells that plan left out")
@@ -121,20 +135,38 @@ def _plan(args: argparse.Namespace, matrix: Matrix, settings: Settings, terminal
         left_out = _left_out(args, matrix, packages, settings, terminal)
     cells = tuple(cell for cell in matrix.cells if cell.id not in left_out)
     packages &= {cell.package.name for cell in cells}
+    jobs = build_jobs.build_jobs(replace(matrix, cells=cells), packages, uses)
+    shard_counts = _shard_counts(jobs, args.times, matrix, settings, terminal)
     builds = []
+    shards = []
     rows = []
-    for job in build_jobs.build_jobs(replace(matrix, cells=cells), packages, uses):
+    for job in jobs:
         cell_ids = [cell.id for cell in job.cells]
-        builds.append({"name": job.name, "cuda": job.cuda_major, "cells": ",".join(cell_ids)})
-        rows.append((job.name, " ".join(cell_ids)))
+        build = {"name": job.name, "cuda": job.cuda_major, "cells": ",".join(cell_ids)}
+        builds.append(build)
+        count = shard_counts.get(job.name, 0)
+        shards += [build | {"shard": number, "shards": count} for number in range(1, count + 1)]
+        rows.append((f"{job.name}, in {count} shards" if count else job.name, " ".join(cell_ids)))
     if rows:
         terminal.table(rows, header=("job", "cells"))
     elif not left_out:
         terminal.say("No package was touched, so there is nothing to build.")
     stamp = nightly.stamp(datetime.now(UTC))
-    outputs = {"packages": sorted(packages), "builds": builds, "left_out": left_out, "stamp": stamp}
+    outputs = {"packages": sorted(packages), "builds": builds, "shards": shards, "left_out": left_out, "stamp": stamp}
     _set_outputs(outputs, settings, terminal)
     return 0
+
+
+def _shard_counts(
+    jobs: Sequence[build_jobs.WorkflowJob], folder: Path | None, matrix: Matrix, settings: Settings, terminal: Terminal
+) -> dict[str, int]:
+    """With a `folder`, go by the recorded times, and leave them there."""
+    times = {}
+    if folder:
+        branch = default_branch.find(matrix.ci, workflows.repository_root(matrix), settings)
+        times = recorded_times.fetch([job.name for job in jobs], workflows.prefix(matrix), branch, settings, terminal)
+        recorded_times.write(times.values(), folder)
+    return shard_jobs.counts(matrix.ci, jobs, times)
 
 
 def _left_out(

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import PurePosixPath
+from typing import Literal
 
 from gpukiln.matrix.document import Node
 from gpukiln.matrix.hints import quoted
@@ -15,7 +16,7 @@ CI_KEYS: KeyTable = {
     "branch": Key("text", "The default branch (default: what git says)."),
     "repository": Key("text", "owner/name: GPU jobs then come from the default branch."),
     "runs_on": Key("texts", "The labels of the runners that build."),
-    "minutes": Key("minutes", "A build or GPU job's time limit."),
+    "minutes": Key("minutes", "The time limit of a build, a shard or a GPU job."),
     "install": Key("text", "The pip requirement that installs gpukiln."),
     "nox": Key("text", "A script of the repository that runs nox, in place of install."),
     "sessions": Key("texts", "More nox sessions that the gate demands."),
@@ -28,11 +29,13 @@ CI_KEYS: KeyTable = {
     "keep_days": Key("days", "How long GitHub keeps a run's artifacts.", CiSettings.keep_days),
     "test_disk": Key("size", "The free space that a GPU runner must have, such as 12GB."),
     "upgrade": Key("schedule", "How often a pull request upgrades the lock."),
+    "shards": Key("shards", "How many jobs compile for each build job, or auto to go by recorded times."),
 }
 
 MIN_MINUTES = 1
 MAX_MINUTES = 5 * 24 * 60  # GitHub's limit for a self-hosted job
 MAX_DAYS = 90  # and for a public repository's artifacts
+MAX_SHARDS = 256  # and for the jobs of one matrix
 SCHEDULES = ("daily", "weekly", "monthly")
 
 _PLAIN_LINE = r"""(?x)
@@ -75,6 +78,7 @@ def read_ci(reader: Reader, node: Node | None) -> CiSettings:
         keep_days=fields.value("keep_days", _parse_days) or CiSettings.keep_days,
         test_disk=CiSettings.test_disk if test_disk is None else test_disk,
         upgrade=fields.value("upgrade", one_of("schedule", SCHEDULES)),
+        shards=fields.value("shards", _parse_shards) or CiSettings.shards,
     )
     _check_combinations(reader, fields, ci)
     return ci
@@ -97,6 +101,15 @@ def _check_combinations(reader: Reader, fields: Fields, ci: CiSettings) -> None:
 def _place(workflow: str, destination: str) -> str:
     """Where a destination has its indexes. For GitHub's releases, that is a folder of the Pages branch."""
     return CiSettings.PAGES_FOLDERS[workflow] if destination.startswith("github:") else destination
+
+
+def _parse_shards(text: str) -> int | Literal["auto"]:
+    word = text.strip().lower()
+    if word == "auto":
+        return "auto"
+    if not (word.isascii() and word.isdecimal() and 1 <= int(word) <= MAX_SHARDS):
+        raise Invalid(f"{quoted(text)} is not a number of shards", f"give 2 to {MAX_SHARDS}, auto, or 1 for none")
+    return int(word)
 
 
 def _parse_days(text: str) -> int:

@@ -346,6 +346,11 @@ class CiSettings:
     keep_days: int = 2  # of a run's artifacts
     test_disk: int = 12 * 10**9  # the free bytes that a GPU runner must have: an environment with PyTorch, and a dist
     upgrade: str | None = None  # how often a pull request upgrades the lock
+    shards: int | Literal["auto"] = 1  # the jobs that compile for each build job; 1: that job alone
+
+    @property
+    def has_shards(self) -> bool:
+        return self.shards != 1
 
 
 @dataclass(frozen=True)
