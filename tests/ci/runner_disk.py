@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from gpukiln.core import files
 
 PROMISED_BYTES = 14 * 10**9
 _SECONDS_BETWEEN_SAMPLES = 2
+_MOST_TRIES = 20
 _STAND_IN = '#!/bin/sh\necho "stand-in: ${0##*/} $*" >&2\n'
 
 
@@ -43,8 +45,11 @@ class RunnerDisk:
 
     def used(self):
         """The bytes in the job's blocks. A file with several names counts once."""
-        done = subprocess.run(["du", "--summarize", "--block-size=1", self.job], capture_output=True, text=True)
-        return int(done.stdout.split()[0])
+        command = ["du", "--summarize", "--block-size=1", self.job]
+        for _ in range(_MOST_TRIES):  # du gives up if a folder is deleted under it
+            if words := subprocess.run(command, capture_output=True).stdout.split():
+                return int(words[0])
+        raise AssertionError(f"du cannot measure {self.job}")
 
     @contextmanager
     def watched(self, samples):
@@ -55,14 +60,14 @@ class RunnerDisk:
             while not over.wait(_SECONDS_BETWEEN_SAMPLES):
                 samples.append(self.used())
 
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            yield
-        finally:
-            over.set()
-            watcher.join()
-            samples.append(self.used())
+        with ThreadPoolExecutor() as pool:
+            watcher = pool.submit(watch)
+            try:
+                yield
+            finally:
+                over.set()
+        watcher.result()
+        samples.append(self.used())
 
 
 def link_tree(source, target):
