@@ -70,7 +70,8 @@ def test_parts_add_up_except_for_memory():
 
 def test_cold_targets_are_ratios_of_whole_contenders():
     figures = timed()
-    assert figures.to_json()["cold_seconds"] == {"stock": 60, "tuned_peer": 29, "gpukiln": 10, "compiler": None}
+    expected = {"stock": 60, "tuned_peer": 29, "gpukiln": 10, "compiler": None, "repacking": None}
+    assert figures.to_json()["cold_seconds"] == expected
     assert holding(figures)["cold, against stock tools"] is True
     assert holding(figures)["cold, against tuned tools"] is False
     del figures.steps["stock conda"]
@@ -182,4 +183,4 @@ def test_the_matrix_is_narrowed_to_the_choice(tmp_path):
 def test_contenders_go_by_letter_or_name():
     assert contenders("a, gpukiln") == ["stock", "gpukiln"]
     with pytest.raises(argparse.ArgumentTypeError):
-        contenders("e")
+        contenders("f")

@@ -10,7 +10,7 @@ import pytest
 
 CASES = {
     "gpukiln pl": ["plan"],
-    "gpukiln plan --p": ["--package", "--python", "--platform"],
+    "gpukiln plan --p": ["--package", "--platform", "--python"],
     "gpukiln plan --nccl s": ["shared", "static"],
     "gpukiln plan --json --format w": ["wheel"],
     "gpukiln test --gpu r": ["required"],
@@ -83,7 +83,7 @@ def in_bash(file, line):
 
 @pytest.mark.parametrize("line", CASES)
 def test_bash(script, line):
-    assert in_bash(script("bash"), line) == CASES[line]
+    assert sorted(in_bash(script("bash"), line)) == CASES[line]
 
 
 def test_bash_completes_after_an_equals_sign_and_offers_files_for_a_path(script):
