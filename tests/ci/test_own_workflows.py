@@ -13,7 +13,7 @@ from ci.replay import PULL_REQUEST, QUEUE, Run, event, outer_env
 from ci.repository import ROOT, Repository
 from ci.runner_disk import PROMISED_BYTES, RunnerDisk
 
-from gpukiln.ci import build_jobs
+from gpukiln.ci import build_jobs, workflows
 from gpukiln.core import files
 from gpukiln.matrix import load
 from gpukiln.toolchain import nccl_apt
@@ -26,10 +26,11 @@ SESSIONS_PASSED = {"check": {"result": "success", "outputs": {}}}  # they have a
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
+def origin(tmp_path_factory, settings):
     repository = Repository(tmp_path_factory.mktemp("own") / "origin").copy_this_project()
     if changes := yaml.safe_load(os.environ.get("REPLAY_MATRIX", "")):
         repository.write("matrix.yaml", yaml.safe_dump(yaml.safe_load(MATRIX.file.read_text()) | changes))
+        workflows.write(workflows.render(load(repository.root / "matrix.yaml"), settings))
         repository.commit()
     return repository
 
@@ -80,7 +81,9 @@ def test_a_merge_queue_with_no_variables(origin, start):
     run = start(event("merge_group")).replay(origin.workflow("pr"), only={"plan", "build", "route"})
     assert set(run.results.values()) == {"success"}, run.log
     routes = json.loads(run.jobs["route"]["outputs"]["routes"])
-    assert routes == {"gpu-h100": {"cuda12": "cudamat-cu129-py3", "cuda13": "cudamat-cu130-py3"}}
+    cells = [cell for cell in load(origin.root / "matrix.yaml").cells if cell.package.name == "cudamat"]
+    native = {f"cuda{cell.cuda_major}": cell.id for cell in cells if not cell.target.is_cross_built}
+    assert routes == {"gpu-h100": native}
 
 
 def test_an_upgrade_with_no_variables(origin, start):
