@@ -6,7 +6,6 @@ Downloads are done beforehand for all. It exits 1 if two cross-builds give diffe
 """
 
 import argparse
-import dataclasses
 import json
 import os
 import shutil
@@ -14,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -78,6 +78,28 @@ class Times(NamedTuple):
     cpu: float
 
 
+@dataclass(frozen=True)
+class SelfStarting(emulation.Emulator):
+    """Its programs, and their children, start other aarch64 programs as if the machine had a binfmt handler."""
+
+    preload: Path
+
+    @property
+    def command(self) -> list[str]:
+        return [*super().command, "-E", f"LD_PRELOAD={self.preload}"]
+
+
+def self_starting(folder: Path, settings: Settings) -> SelfStarting:
+    tools = Emulation(ARM, settings, Reporter())
+    plain = tools.emulator()
+    root = shutil.copytree(plain.root, folder / "root", symlinks=True)
+    preload = folder / "foreign-programs.so"
+    emulator = SelfStarting(ARM, plain.prefix, root, preload)
+    emulation.compile_preload(preload, emulator, Emulation(facts.BUILD_PLATFORM, settings, Reporter()).gcc(), settings)
+    emulation.compile_preload(root / preload.relative_to("/"), emulator, tools.gcc(), settings)
+    return emulator
+
+
 def timed(work: Callable[[], object]) -> Times:
     def wall_seconds() -> float:
         start = time.perf_counter()
@@ -104,9 +126,8 @@ def cold_build(project: Path, folder: Path, platform: facts.Platform) -> list[st
     return [artifact.sha256 for artifact in manifest.read(folder / "dist").artifacts]
 
 
-def emulated_nvcc(folder: Path, settings: Settings) -> tuple[list[str], dict[str, str]]:
-    """The command for NVIDIA's aarch64 nvcc with conda-forge's aarch64 GCC, and the variables that they need."""
-    tools = Emulation(ARM, settings, Reporter())
+def emulated_nvcc(folder: Path, settings: Settings) -> list[str]:
+    """The command for NVIDIA's aarch64 nvcc, with conda-forge's aarch64 GCC."""
 
     def install(scratch: Path, final: Path) -> None:
         specs = [f"gxx_impl_{ARM.conda_subdir} {facts.RELEASES[CUDA].gcc}.*", f"sysroot_{ARM.conda_subdir} 2.28.*"]
@@ -117,16 +138,8 @@ def emulated_nvcc(folder: Path, settings: Settings) -> tuple[list[str], dict[str
         pypi.install(wheels, scratch / "site", Path(sys.executable), settings, platform=ARM)
 
     prefix = envs.ensure("benchmark-aarch64", [CUDA, settings.home], install, settings, Reporter())
-    plain = tools.emulator()
-    root = shutil.copytree(plain.root, folder / "root", symlinks=True)
-    emulator = dataclasses.replace(plain, root=root)
-    preload = folder / "foreign-programs.so"  # in the place of a binfmt handler
-    native_gcc = Emulation(facts.BUILD_PLATFORM, settings, Reporter()).gcc()
-    emulation.compile_preload(preload, emulator, native_gcc, settings)
-    emulation.compile_preload(root / preload.relative_to("/"), emulator, tools.gcc(), settings)
     nvcc = files.only(prefix, "site/nvidia/*/bin/nvcc", "NVIDIA's wheel")
-    command = [*emulator.command, str(nvcc), f"-ccbin={prefix}/bin/{ARM.triplet}-g++"]
-    return command, settings.host_env() | {"LD_PRELOAD": str(preload)}
+    return [*self_starting(folder, settings).command, str(nvcc), f"-ccbin={prefix}/bin/{ARM.triplet}-g++"]
 
 
 def compile_all(nvcc: list[str], env: dict[str, str], sources: Path, out: Path) -> None:
@@ -174,8 +187,8 @@ def main() -> int:
         show("gpukiln, for aarch64 (the mean of two)", cross)
         show("  against x86-64: at most 1.5 times as long", ratio(cross, native), digits=2)
         if not options.no_emulated:
-            nvcc, env = emulated_nvcc(folder, settings)
-            emulated = timed(partial(compile_all, nvcc, env, project / "sorts", folder))
+            nvcc = emulated_nvcc(folder, settings)
+            emulated = timed(partial(compile_all, nvcc, settings.host_env(), project / "sorts", folder))
             show("only the calls of nvcc, emulated", emulated)
             show("  gpukiln against that: at least 5 times as fast", ratio(emulated, cross), digits=1)
 

@@ -4,12 +4,12 @@ Every emulated process preloads the library of a cross-build, so it can start aa
 """
 
 import dataclasses
-import shutil
 import subprocess
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from benchmarks.arm import self_starting
 from gpukiln.core import files
 from gpukiln.core.progress import Reporter
 from gpukiln.model import facts
@@ -29,12 +29,8 @@ class Host:
 
 def make(folder, settings):
     tools = Emulation(ARM, settings, Reporter())
-    plain = tools.emulator()
-    root = shutil.copytree(plain.root, folder / "root", symlinks=True)
-    emulator = dataclasses.replace(plain, root=root)
-    emulation.compile_preload(root / "lib64/foreign-programs.so", emulator, tools.gcc(), settings)
-    files.write(root / "etc/ld.so.preload", "/lib64/foreign-programs.so\n")
-    files.write(root / "etc/the-stand-in-for-an-arm-host", "")
+    emulator = self_starting(folder, settings)
+    files.write(emulator.root / "etc/the-stand-in-for-an-arm-host", "")
 
     prefix = folder / "python"
     native = envs.python_env(PYTHON, settings, Reporter())

@@ -14,7 +14,7 @@ from gpukiln.core.progress import Reporter
 from gpukiln.dist import run_history
 from gpukiln.dist.report import charts, status
 from gpukiln.matrix import Selection
-from gpukiln.model import facts, torch_builds
+from gpukiln.model import facts, manifest, torch_builds
 from gpukiln.model.manifest import TestRun
 from gpukiln.testing import choice, emulated
 from support.artifacts import Spec, make_dist
@@ -153,6 +153,15 @@ def test_one_index_and_one_channel_serve_both(tmp_path):
     assert (tmp_path / "simple/cu129/demo/index.html").read_text().count("<a href") == 2
     for subdir in ("linux-64", "linux-aarch64"):
         assert (tmp_path / "conda" / subdir / "repodata.json").read_text().count('"sha256"') == 1
+
+
+def test_conda_packages_of_one_name_are_told_apart(tmp_path, box):
+    x86, arm = on_both(tmp_path / "dist", Spec(format="conda", build="same_0")).artifacts
+    assert [file.name for file in status.files([x86, arm])] == [x86.file_name, f"linux-aarch64/{x86.file_name}"]
+    assert box.run("publish", "--from", "dist", "--to", "site").status == 0
+    assert box.run("publish", "--to", "site", "--yank", arm.path, "--reason", "broken").status == 0
+    yanked = {each.platform: each.yanked for each in manifest.read(tmp_path / "site").artifacts}
+    assert yanked == {X86: None, ARM: "broken"}
 
 
 def test_the_report_has_rows_for_each(tmp_path):

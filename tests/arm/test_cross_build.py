@@ -47,6 +47,8 @@ int main(int, char **words) { std::cout << words[1] << (char(-1) > 0 ? " unsigne
 EXTRAS = """\
 #include <cuda.h>
 #include <omp.h>
+#include <threads.h>
+void needs_glibc_2_28(void) { thrd_yield(); }
 int threads(void) { return omp_get_max_threads(); }
 int start_driver(void) { return cuInit(0); }
 """
@@ -74,7 +76,7 @@ def project(tmp_path_factory, settings):
     project.edit("tiny/setup.py", "class Build", PROBES + "class Build")
     project.edit("tiny/setup.py", 'os.environ.get("SHOW_ENV")', "True")
     project.edit("tiny/setup.py", "dict(os.environ)", "probe()")
-    project.edit("tiny/setup.py", '["cudart", ', '["cudart_static", "cuda", "gomp", "stdc++", ')
+    project.edit("tiny/setup.py", '["cudart", ', '["cudart_static", "rt", "cuda", "gomp", "stdc++", ')
     project.edit("tiny/setup.py", '"csrc/module.c"', '"csrc/module.c", "csrc/extras.c"')
     project.edit("tiny/setup.py", '"-Ifirst"', '"-arch=sm_90", "-Ifirst"')
     project.write(

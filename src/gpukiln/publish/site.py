@@ -143,8 +143,8 @@ class Site:
         without_hash, _, _ = name.partition("#")
         _, _, wanted = unquote(without_hash).rpartition("/")
         paths = [artifact.path for artifact in artifacts if artifact.file_name == wanted]
-        if paths:
-            return paths
+        if paths:  # conda packages for two platforms differ only in their folders
+            return [path for path in paths if unquote(without_hash).endswith(path.partition("/")[2])] or paths
         from difflib import get_close_matches
 
         near = get_close_matches(wanted, [artifact.file_name for artifact in artifacts], n=1)

@@ -202,6 +202,13 @@ def _slots(cells: Mapping[_GridPlace, CellRun], place: _GridPlace, pythons: Sequ
     return slots
 
 
+def _name(artifact: Artifact) -> str:
+    """A conda package has the same file name on every platform, so one for Arm is shown with its folder."""
+    if artifact.format == "conda" and artifact.platform != facts.DEFAULT_PLATFORM:
+        return artifact.path.removeprefix("conda/")
+    return artifact.file_name
+
+
 def _file(artifact: Artifact) -> File:
     runs = run_history.counted(artifact)
     gpus = set()
@@ -217,7 +224,7 @@ def _file(artifact: Artifact) -> File:
     warnings = [finding for finding in artifact.audit.findings if finding.severity == "warning"]
     return File(
         artifact=artifact,
-        name=artifact.file_name,
+        name=_name(artifact),
         verdict=verdict,
         gpus=tuple(sorted(gpus)),
         warnings=tuple(warnings),
@@ -232,13 +239,13 @@ def _failures_of(artifact: Artifact) -> Iterator[Failure]:
     for finding in artifact.audit.findings:
         if finding.severity == "error":
             message = f"{finding.rule}: {finding.file}: {finding.message}"
-            yield Failure(artifact.file_name, "audit", message, fix=finding.fix)
+            yield Failure(_name(artifact), "audit", message, fix=finding.fix)
     for run in run_history.counted(artifact):
         if run.status == "failed":
             where = "an emulated CPU" if run.emulated else run.gpu or run.device.upper()
             cause = plain(run.reason) or f"{run.failed} failed, {run.passed} passed"
             message = f"Python {run.python} on {where}: {cause}"
-            yield Failure(artifact.file_name, "test", message, log_path=run.log)
+            yield Failure(_name(artifact), "test", message, log_path=run.log)
 
 
 def _tail(folder: Path | None, log: str | None) -> str:
