@@ -142,3 +142,16 @@ def test_two_majors_side_by_side_are_no_problem(box, install):
 def test_a_damaged_library(box, install, libraries):
     install("a-cu12", {"a/libk.so": libraries["sm_80"][:5000]})
     assert about("damaged library, a/libk.so", diagnose(box))
+
+
+def test_on_arm_it_names_a_package_for_x86_and_a_pytorch_without_cuda(box, install, libraries, monkeypatch):
+    box.gpus(H100)
+    install("demo", {"demo/libdemo.so": libraries["compute_80"]})
+    install("torch", {"torch/version.py": b"__version__ = '2.10.0+cpu'\ncuda = None\n"})
+    here = diagnose(box)
+    assert about("is built for", here) == []
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    on_arm = diagnose(box)
+    assert (here["platform"], on_arm["platform"]) == ("linux-x86_64", "linux-aarch64")
+    assert about("demo 1.0 is built for x86_64, and this machine is aarch64", on_arm)
+    assert about("PyTorch 2.10 is built for the CPU alone", on_arm)

@@ -143,8 +143,11 @@ class Site:
         without_hash, _, _ = name.partition("#")
         _, _, wanted = unquote(without_hash).rpartition("/")
         paths = [artifact.path for artifact in artifacts if artifact.file_name == wanted]
-        if paths:  # conda packages for two platforms differ only in their folders
-            return [path for path in paths if unquote(without_hash).endswith(path.partition("/")[2])] or paths
+        in_named_subdir = [path for path in paths if unquote(without_hash).endswith(path.removeprefix("conda/"))]
+        if in_named_subdir and wanted.endswith(".conda"):  # those for two platforms differ only in their folders
+            return in_named_subdir
+        if paths:
+            return paths
         from difflib import get_close_matches
 
         near = get_close_matches(wanted, [artifact.file_name for artifact in artifacts], n=1)
