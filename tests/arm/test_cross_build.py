@@ -103,6 +103,7 @@ def test_the_wheel_is_for_aarch64(project):
     assert (wheel.platform, wheel.audit.ok, wheel.audit.sass) == ("linux-aarch64", True, ("90",))
     with zipfile.ZipFile(project.dist / wheel.path) as opened:
         binaries = {name: opened.read(name) for name in opened.namelist() if ".so" in name}
+        assert {opened.getinfo(name).compress_type for name in binaries} == {zipfile.ZIP_DEFLATED}
     assert "tiny/_core.cpython-312-aarch64-linux-gnu.so" in binaries
     assert any(name.startswith("tiny.libs/libgomp-") for name in binaries)
     assert {int.from_bytes(content[18:20], "little") for content in binaries.values()} == {policy.MACHINES["aarch64"]}

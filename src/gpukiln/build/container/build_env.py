@@ -66,8 +66,10 @@ def in_container(cell: Cell, epoch: int, compilers: int) -> dict[str, str]:
 def write_files(cell: Cell, folder: Path) -> None:
     """Write the files that those variables name, into the folder that is mounted at container_paths.RUN."""
     # A project that runs nvcc behind setuptools' back would otherwise tag its wheel as pure Python.
-    arch = facts.PLATFORMS[cell.platform].arch
-    files.write(folder / SETUPTOOLS_CONFIG, f"[bdist_wheel]\nplat_name = linux_{arch}\n")
+    config = f"[bdist_wheel]\nplat_name = linux_{cell.target.arch}\n"
+    if cell.target.is_cross_built:  # an emulated zlib is slow, and the wheel is packed again
+        config += "compression = stored\n"
+    files.write(folder / SETUPTOOLS_CONFIG, config)
 
     shell_scripts.write_program(folder / _SHIMS / "sccache", shell_scripts.text("no_sccache.sh"))
 
