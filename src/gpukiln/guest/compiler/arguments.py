@@ -100,3 +100,13 @@ def words_of(options: list[Option]) -> list[str]:
 
 def input_files(options: list[Option]) -> list[str]:
     return [option.value for option in having(options, "")]
+
+
+def value_of(flag: str, words: list[str]) -> str:
+    """In the command of one of nvcc's steps; empty if it is not there."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if word == flag:
+            return following
+        if word.startswith(f"{flag}="):
+            return word.removeprefix(f"{flag}=")
+    return ""

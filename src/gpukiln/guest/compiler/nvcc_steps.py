@@ -5,11 +5,10 @@ recording serves every list.
 """
 
 import os
-from itertools import pairwise
 
 from ..container_paths import PYTHONS
 from . import caching, step_costs, trace
-from .arguments import Option
+from .arguments import Option, value_of
 from .call import Call, digest, seed_of
 from .cell import CellSettings, report
 from .file_state import sha256_of
@@ -47,7 +46,7 @@ def run(cell: CellSettings, program: str, words: list[str], env: dict[str, str])
         for path, place in places.items():
             if path not in inputs and os.path.exists(place):
                 os.replace(place, path)
-        ptx = _value_of("-o", words)
+        ptx = value_of("-o", words)
         cost = step_costs.note(name, _sm(words), outcome.recording, replayed=outcome.replayed, read=text, made=ptx)
         _tell_nvccs_trace(call, outcome, folder.path, cost)
     if name == "cicc" and not outcome.recording.status:
@@ -88,24 +87,15 @@ def _seed(inputs: dict[str, str]) -> int:
 def _label(program: str, words: list[str]) -> str:
     """Such as "cicc for compute_90 of k.cu"."""
     label = os.path.basename(program)
-    if architecture := _value_of("-arch", words):
+    if architecture := value_of("-arch", words):
         label += f" for {architecture}"
-    if source := _value_of("--orig_src_file_name", words):
+    if source := value_of("--orig_src_file_name", words):
         label += f" of {source}"
     return label
 
 
 def _sm(words: list[str]) -> str:
-    return _value_of("-arch", words).partition("_")[2]
-
-
-def _value_of(flag: str, words: list[str]) -> str:
-    for word, following in pairwise([*words, ""]):
-        if word == flag:
-            return following
-        if word.startswith(f"{flag}="):
-            return word.removeprefix(f"{flag}=")
-    return ""
+    return value_of("-arch", words).partition("_")[2]
 
 
 def _tell_nvccs_trace(call: Call, outcome: caching.Outcome, folder: str, cost: str) -> None:

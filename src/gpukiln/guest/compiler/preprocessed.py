@@ -5,6 +5,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from .call import digest
+
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"([ \d]*)(?=\n)')
 _LIBRARIES = (b"/opt/", b"/usr/")  # every other file is the project's own
 _CUDAS_HEADERS = b"/targets/"
@@ -44,8 +46,8 @@ def heaviest_header(text: bytes) -> tuple[str, float]:
     return name.decode(errors="replace"), size / len(text)
 
 
-def halves(text: bytes) -> tuple[str, str] | None:
-    """Digests of the text's two halves; None if its device code may name something of Python's.
+def halves(text: bytes) -> tuple[str, set[str]] | None:
+    """A digest of the text's device half, and one of each file in its host half. None if the first names Python.
 
     The device half is every library's file that has device code, and the project's own text up to the end of the last
     thing that a kernel could read. The host half is every other file, and all of the project's own text.
@@ -63,12 +65,15 @@ def halves(text: bytes) -> tuple[str, str] | None:
         return None
 
     device = hashlib.sha256(_packed(kernels))
-    host = hashlib.sha256(_packed(own_text))
+    host = {digest(_packed(own_text))[:16]}
     for name, parts in sorted(libraries.items()):
         content = b"".join(parts)
-        half = device if _CUDAS_HEADERS in name or _DEVICE_CODE.search(content) else host
-        half.update(name + b"\0" + _packed(content) + b"\0")
-    return device.hexdigest(), host.hexdigest()
+        file = name + b"\0" + _packed(content) + b"\0"
+        if _CUDAS_HEADERS in name or _DEVICE_CODE.search(content):
+            device.update(file)
+        else:
+            host.add(digest(file)[:16])
+    return device.hexdigest(), host
 
 
 def _within_reach_of_kernels(text: bytes) -> bytes:

@@ -1,92 +1,107 @@
 """Sharing a source's device code between Pythons, though the source reads Python's headers.
 
 cicc's steps for one SM are twins if they differ only in the host half of their text, as preprocessed.py defines it.
-A twin's result is not taken on trust. In each call of nvcc one SM is compiled in earnest, and only if it comes out as
-its twin did do the others take their twins' results. An SM whose host half differs from that SM's, as it does if the
-project's own code asks for __CUDA_ARCH__, needs a proof of its own.
+A twin's code is not taken on trust. In each call of nvcc one SM is compiled in earnest, and only if it comes out as
+its twin did do the others take their twins' code. That proof holds for the SMs that differ from their twins in the
+very same files as that one, and any other needs its own.
+
+cicc also writes the stub file, which the host compiler includes, and whose names are numbered by all of the text. A
+borrowing step takes the proof's, if the twins of the two had one and the same.
 """
 
 import os
 import re
 
 from ..container_paths import OBJECTS
-from . import caching, finding, slots
+from . import arguments, caching, finding, slots
 from .call import Call, digest
-from .recording import STREAMS, Recording
+from .recording import STREAMS, Recording, partial_name
 
 # In a kernel's mangled name. Such a type may have another size in each Python.
 _PYTHONS_TYPE = re.compile(rb"\d(?:_object|_typeobject|_?Py[A-Z_]|pybind11)")
+_UNREAD = ("--gen_c_file_name", "--gen_device_file_name")  # what cicc writes there, nothing reads
+_ITS_FOLDER = b"\0"  # stands for the step's own folder, which a stub file names
 
 
 class _Twin:
-    def __init__(self, host_half: str, results: str, recording: Recording) -> None:
-        self.host_half = host_half
-        self.results = results  # their digest, but for the name of their folder
+    def __init__(self, difference: str, code: str, stub: str, recording: Recording) -> None:
+        self.difference = difference  # a digest of the files in which its text differs from ours
+        self.code = code  # the digests of its results
+        self.stub = stub
         self.recording = recording
 
 
 class Step:
     """`kind` stands for the step's command and its other inputs. `proofs` is a folder that lasts for nvcc's call."""
 
-    def __init__(self, call: Call, folder: str, kind: object, halves: tuple[str, str], proofs: str) -> None:
+    def __init__(self, call: Call, folder: str, kind: object, halves: tuple[str, set[str]], proofs: str) -> None:
         device_half, self._host_half = halves
         self._call = call
         self._folder = folder
+        self._proofs = proofs
         self._twins = f"{OBJECTS}/twins/{digest([call.cell.toolchain, kind, device_half])[:32]}"
-        self._turn = f"{proofs}/twin-{self._host_half}"
+        self._stub = arguments.value_of("--stub_file_name", call.words)
 
     def run(self) -> caching.Outcome:
         twins = self._find_twins()
-        if twins:
-            turn = slots.hold(self._turn)
-            if not os.path.getsize(self._turn):
-                outcome = self._compile(twins)
-                os.write(turn, b"tried")
-                os.close(turn)
-                return outcome
+        if not twins:
+            return self._compile(twins)
+        turn = slots.hold(f"{self._proofs}/turn")  # the first step makes the proof, and nvcc's other threads wait
+        is_first = not os.fstat(turn).st_size
+        os.write(turn, b"taken")
+        if not is_first:
             os.close(turn)
-        for twin in twins:
-            if os.path.exists(self._proof(twin)) and (borrowed := self._borrow(twin.recording)):
-                return borrowed
-        return self._compile(twins)
+        outcome = self._borrow_any(twins) or self._compile(twins)
+        if is_first:
+            os.close(turn)
+        return outcome
 
     def _compile(self, twins: list[_Twin]) -> caching.Outcome:
         outcome = caching.replay_or_run(self._call)
-        if not outcome.recording.file:
+        results = _files(outcome.recording)
+        if not outcome.recording.file or self._stub not in results:
             return outcome
-        contents = [*outcome.messages, *map(_read, _files(outcome.recording))]
+        if {os.path.dirname(path) for path in results} != {self._folder}:  # as with --keep
+            return outcome
+        unread = [arguments.value_of(flag, self._call.words) for flag in _UNREAD]
+        contents = [*outcome.messages, *(_read(path) for path in results if path not in (self._stub, *unread))]
         if any(map(_PYTHONS_TYPE.search, contents)):
             return outcome
-        results = digest([digest(content.replace(self._folder.encode(), b"")) for content in contents])[:32]
-        self._offer(results, outcome.recording)
+
+        code = digest([digest(content) for content in contents])[:32]
+        stub = _read(self._stub).replace(self._folder.encode(), _ITS_FOLDER)
+        self._offer(code, digest(stub)[:32], outcome.recording)
         for twin in twins:
-            if twin.results == results:
-                os.close(os.open(self._proof(twin), os.O_CREAT, 0o666))
+            if twin.code == code:
+                _write(self._proof(twin), stub)
         return outcome
 
-    def _borrow(self, twin: Recording) -> caching.Outcome | None:
-        """cicc's stub file names its own folder, and that reaches the host's debug information."""
-        (theirs,) = {os.path.dirname(path) for path in _files(twin)}
-        twin.results = [(path.replace(theirs, self._folder), mode, size, sha) for path, mode, size, sha in twin.results]
-        outcome = caching.replay_recording(self._call, twin)
+    def _borrow_any(self, twins: list[_Twin]) -> caching.Outcome | None:
+        for twin in twins:
+            if os.path.exists(self._proof(twin)) and (outcome := self._borrow(twin)):
+                return outcome
+        return None
+
+    def _borrow(self, twin: _Twin) -> caching.Outcome | None:
+        recording = twin.recording
+        recording.results = [(self._as_ours(path), mode, size, sha) for path, mode, size, sha in recording.results]
+        outcome = caching.replay_recording(self._call, recording)
         if outcome:
-            for path in _files(twin):
-                content = _read(path).replace(theirs.encode(), self._folder.encode())
-                with open(path, "wb") as file:
-                    file.write(content)
+            _write(self._stub, _read(self._proof(twin)).replace(_ITS_FOLDER, self._folder.encode()))
         return outcome
+
+    def _as_ours(self, path: str) -> str:
+        return path if path in STREAMS else f"{self._folder}/{os.path.basename(path)}"
 
     def _proof(self, twin: _Twin) -> str:
-        return f"{self._turn}-as-{twin.host_half}"
+        """The file holds our own stub."""
+        return f"{self._proofs}/proof-{twin.difference}-{twin.stub}"
 
-    def _offer(self, results: str, recording: Recording) -> None:
-        """The file's name says it all. A step that has written elsewhere, as with --keep, is no twin."""
-        if {os.path.dirname(path) for path in _files(recording)} != {self._folder}:
-            return
+    def _offer(self, code: str, stub: str, recording: Recording) -> None:
         key, name = recording.file.split("/")[-2:]
         try:
             os.makedirs(self._twins, exist_ok=True)
-            os.close(os.open(f"{self._twins}/{self._host_half}.{results}.{key}.{name}", os.O_CREAT, 0o666))
+            _write(f"{self._twins}/{code}.{stub}.{key}.{name}", " ".join(sorted(self._host_half)).encode())
         except OSError:
             return  # the other Pythons then compile their own
 
@@ -95,12 +110,13 @@ class Step:
         twins = []
         for entry in os.listdir(self._twins) if os.path.isdir(self._twins) else []:
             try:
-                host_half, results, key, name = entry.split(".")
+                code, stub, key, name = entry.split(".")
+                differing = self._host_half.symmetric_difference(_read(f"{self._twins}/{entry}").decode().split())
                 recording = Recording.load(f"{OBJECTS}/calls/{key}/{name}")
             except (OSError, ValueError):
                 continue
-            if host_half != self._host_half and finding.holds(self._call, recording):
-                twins.append(_Twin(host_half, results, recording))
+            if differing and finding.holds(self._call, recording):
+                twins.append(_Twin(digest(sorted(differing))[:32], code, stub, recording))
         return twins
 
 
@@ -111,3 +127,10 @@ def _files(recording: Recording) -> list[str]:
 def _read(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+def _write(path: str, content: bytes) -> None:
+    partial = partial_name(path)
+    with open(partial, "wb") as file:
+        file.write(content)
+    os.replace(partial, path)
