@@ -19,6 +19,7 @@ PyObject *launch(int *out) { fill<<<1, 1>>>(out); return PyLong_FromLong(PY_VERS
 """,
         1,
     ),
+    "one": ('extern "C" int host_value(void) { return 1; }\n', 1),
     "dependent": ("__global__ void minor(int *out) { *out = 0x37373700 + PY_MINOR_VERSION; }\n", 3),
     "by_size": ("__global__ void size(int *out) { *out = sizeof(PyTypeObject); }\n", 3),
     "by_argument": (
@@ -50,7 +51,6 @@ def shared(tmp_path_factory, settings):
     (project.root / "tiny/csrc/two.cu").unlink()
     for name, (text, _) in SOURCES.items():
         project.write(f"tiny/csrc/{name}.cu", f"#include <Python.h>\n{text}")
-    project.write("tiny/csrc/one.cu", 'extern "C" int host_value(void) { return 1; }\n')
     # As PyTorch's builds do, it compiles in a folder that is named for the Python.
     call = 'subprocess.check_call(["nvcc", "-c", source, "-o", target, *flags])'
     from_folder = (
@@ -64,7 +64,7 @@ def shared(tmp_path_factory, settings):
 
 def test_the_second_python_compiles_only_what_proves_or_needs_it(shared):
     _, run = shared
-    first_python = (len(SOURCES) + 1) * len(SMS)
+    first_python = len(SOURCES) * len(SMS)
     assert run.count("device_compiles") == first_python + sum(count for _, count in SOURCES.values())
 
 
@@ -83,7 +83,7 @@ def test_each_python_has_its_own_values(shared, toolkit, tmp_path):
 def test_verify_compiles_every_sm_and_finds_the_same(shared, tmp_path):
     run = shared[0].copy(tmp_path).build("--verify")
     assert run.statuses == {"built"}
-    assert run.count("device_compiles") == (len(SOURCES) + 1) * len(SMS) * len(PYTHONS)
+    assert run.count("device_compiles") == len(SOURCES) * len(SMS) * len(PYTHONS)
 
 
 def text(*parts):
