@@ -3,12 +3,14 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from ci.repository import H100, Repository
 from packaging.requirements import Requirement
 
 from gpukiln.ci import build_jobs, gate, routing, workflows
+from gpukiln.core import files
 from gpukiln.core.errors import UsageError
 from gpukiln.core.progress import Reporter
 from gpukiln.dist import run_history
@@ -17,6 +19,7 @@ from gpukiln.matrix import Selection
 from gpukiln.model import facts, manifest, torch_builds
 from gpukiln.model.manifest import TestRun
 from gpukiln.testing import choice, emulated
+from gpukiln.toolchain import env_setup
 from support.artifacts import Spec, make_dist
 from support.machines import Box
 
@@ -192,3 +195,11 @@ def test_a_session_takes_this_machines_platform_unless_told(repository, tmp_path
     command = [sys.executable, "-m", "nox", "-s", "test-cuda12", "--", *options]
     done = subprocess.run(command, cwd=repository.root, capture_output=True, text=True, check=False)
     assert f"run gpukiln build --cuda 12 --platform {platform}\n" in done.stdout
+
+
+@pytest.mark.parametrize(("for_emulation", "compiled"), [(False, 0), (True, 601)])
+def test_an_emulated_python_gets_even_a_large_package_compiled(tmp_path, box, for_emulation, compiled):
+    for number in range(601):
+        files.write(tmp_path / f"site/large/m{number}.py", "")
+    env_setup.finish_wheels(tmp_path / "site", Path(sys.prefix), box.settings, for_emulation=for_emulation)
+    assert len(list(tmp_path.glob("site/**/*.pyc"))) == compiled

@@ -62,8 +62,11 @@ def finish_python(prefix: Path, settings: Settings, *, for_builds: bool, native:
     compile_modules(native or prefix, modules, settings)
 
 
-def finish_wheels(site: Path, python_prefix: Path, settings: Settings) -> None:
-    """Make a folder of unpacked wheels work at another path, and the same whenever it was made."""
+def finish_wheels(site: Path, python_prefix: Path, settings: Settings, *, for_emulation: bool = False) -> None:
+    """Make a folder of unpacked wheels work at another path, and the same whenever it was made.
+
+    An emulated Python would take minutes over the sources of a package such as PyTorch, so for one all are compiled.
+    """
     for script in site.glob("bin/*"):
         if script.is_file():
             _use_python_on_path(script)
@@ -72,7 +75,8 @@ def finish_wheels(site: Path, python_prefix: Path, settings: Settings) -> None:
     for path in site.rglob("*"):
         if path.suffix != ".py":  # its bytecode goes by its time
             archive.forget_time(path)
-    compile_modules(python_prefix, _modules_of_small_packages(site), settings)
+    modules = site.rglob("*.py") if for_emulation else _modules_of_small_packages(site)
+    compile_modules(python_prefix, modules, settings)
 
 
 def compile_modules(python_prefix: Path, modules: Iterable[Path], settings: Settings) -> None:

@@ -193,12 +193,15 @@ class Provisioner:
     def _wheels(self, want: EnvRequest, python: Path, built: Sequence[Path] = ()) -> Path:
         """A folder of unpacked wheels, for the interpreter in the environment `python`."""
         pins = self.lock.wheels[want]
+        for_emulation = want.deps and facts.PLATFORMS[want.platform].is_cross_built  # the others are only linked
 
         def make(scratch: Path, _final: Path) -> None:
             pypi.install(pins, scratch, python / "bin/python", self.settings, built, facts.PLATFORMS[want.platform])
-            env_setup.finish_wheels(scratch, python, self.settings)
+            env_setup.finish_wheels(scratch, python, self.settings, for_emulation=for_emulation)
 
         content = [_LAYOUT, pins, want.python, *map(files.sha256_file, built)]
+        if for_emulation:
+            content.append(emulation.LAYOUT)
         return envs.ensure(want.label, content, make, self.settings, self.reporter)
 
     def _wrappers(self, folders: Mapping[Role, Path], platform: facts.Platform) -> Path:
