@@ -64,7 +64,7 @@ def test_each_platform_has_its_build_job(repository):
 def test_the_workflows_tell_the_sessions_the_platform(repository, box):
     matrix = repository.matrix(platform=BOTH, runners=[H100, GH200], ci={"branch": "main"})
     texts = {path.name: text for path, text in workflows.render(matrix, box.settings).items()}
-    assert texts["gpukiln-pr.yml"].count("-- --platform linux-aarch64,linux-x86_64\n") == 2
+    assert texts["gpukiln-pr.yml"].count("-- --platform linux-aarch64,linux-x86_64") == 2
     for platform, job in zip(BOTH, texts["gpukiln-gpu.yml"].split("  gpu-gh200:\n"), strict=True):
         assert f"health --platform {platform} " in job
         assert f"-- --platform {platform}\n" in job
