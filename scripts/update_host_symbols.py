@@ -20,7 +20,7 @@ from gpukiln.toolchain import envs
 
 PLATFORM = facts.PLATFORMS[facts.DEFAULT_PLATFORM]
 STUBS = {"libcuda.so": f"cuda-driver-dev_{PLATFORM.conda_subdir}", "libnvidia-ml.so": "cuda-nvml-dev"}
-IN_EVERY_PYTHON = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1")
+IN_EVERY_PYTHON = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libutil.so.1")
 
 
 def exports(library: Path) -> frozenset[str]:
@@ -56,16 +56,17 @@ def driver_table(settings: Settings) -> dict[str, str]:
     return table
 
 
-def glibc_names(settings: Settings) -> str:
+def glibc_table(settings: Settings) -> dict[str, str]:
     spec = f"sysroot_{PLATFORM.conda_subdir} {PLATFORM.glibc}.*"
     folder = envs.host_env("sysroot", [spec], settings, Reporter()) / PLATFORM.triplet / "sysroot/lib64"
     names = {name for soname in IN_EVERY_PYTHON for name in exports(folder / soname)}
-    return " ".join(sorted(names))
+    only_in_librt = set(exports(folder / host_symbols.LIBRT)) - names
+    return {"glibc": " ".join(sorted(names)), "librt": " ".join(sorted(only_in_librt))}
 
 
 def main() -> None:
     settings = Settings.from_environ(os.environ)
-    document = {"driver": driver_table(settings), "glibc": glibc_names(settings)}
+    document = {"driver": driver_table(settings), **glibc_table(settings)}
     files.write(host_symbols.TABLE, json.dumps(document, indent=1) + "\n")
 
 

@@ -52,6 +52,12 @@ def test_undefined_symbols(lab, tmp_path, name, weak, provided):
     assert all(name in finding.message for finding in result.findings)
 
 
+@pytest.mark.parametrize(("flags", "faults"), [((), [("symbol-undefined", LIBRARY)]), (("-lrt",), [])])
+def test_not_every_python_has_librt(lab, tmp_path, flags, faults):
+    library = lab.link(calling(lab, "shm_open"), *flags)
+    assert found(audit(wheel(tmp_path, {LIBRARY: library.read_bytes()}))) == faults
+
+
 def test_a_symbol_may_come_from_another_library_of_the_artifact(lab, tmp_path):
     core = lab.link(soname="libcore.so")
     user = lab.link(calling(lab, "answer"), core, rpath="$ORIGIN")

@@ -53,6 +53,12 @@ def test_a_copy_of_a_library_that_nothing_can_ask_for_is_dropped(built, opened, 
     assert sum("libcore" in name for name in names(built.build())) == copies
 
 
+def test_the_static_runtime_gets_the_librt_that_its_link_forgot(built, tmp_path):
+    built.edit("tiny/setup.py", '["cudart", ', '["cudart_static", ')
+    (tmp_path / "core.so").write_bytes(member(*built.build().artifacts(".whl"), ".so"))
+    assert "librt.so.1" in read_dynamic(tmp_path / "core.so").needed
+
+
 def test_a_size_limit(built):
     built.matrix({"max_size": "1 kB"})
     run = built.run("build")

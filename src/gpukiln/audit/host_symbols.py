@@ -9,6 +9,7 @@ from gpukiln.core.package_files import DATA
 from gpukiln.model import facts
 
 TABLE = DATA / "host-symbols.json"
+LIBRT = "librt.so.1"
 
 
 def driver_for(names: Iterable[str]) -> tuple[str, str] | None:
@@ -27,6 +28,12 @@ def driver_for(names: Iterable[str]) -> tuple[str, str] | None:
 def of_glibc() -> frozenset[str]:
     """The names that every Python process has from glibc, even for a library that forgot -lm or -ldl."""
     return frozenset(_table()["glibc"].split())
+
+
+@cache
+def of_librt() -> frozenset[str]:
+    """The names that only librt has before glibc 2.34. Not every Python loads it."""
+    return frozenset(_table()["librt"].split())
 
 
 @cache

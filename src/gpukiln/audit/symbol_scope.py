@@ -54,6 +54,8 @@ def _not_in_artifact(binary: Binary, contents: Contents) -> set[str]:
             continue
         if PYTHON_SYMBOL.match(name) or name in host_symbols.of_glibc():
             continue
+        if name in host_symbols.of_librt() and _may_load_librt(binary, contents):
+            continue
         names.add(name)
     for nearest_first in (loaded_together(binary, contents), contents.binaries):
         for other in nearest_first:
@@ -61,6 +63,12 @@ def _not_in_artifact(binary: Binary, contents: Contents) -> set[str]:
                 return names
             names = {name for name in names if name not in other.elf.definitions}
     return names
+
+
+def _may_load_librt(binary: Binary, contents: Contents) -> bool:
+    """Whether it comes with librt, or with some library from outside that may need it, as cudart does."""
+    outside = _outside_sonames(binary, contents)
+    return host_symbols.LIBRT in outside or not all(map(policy.LANGUAGE_RUNTIME.fullmatch, outside))
 
 
 def loaded_together(binary: Binary, contents: Contents) -> list[Binary]:

@@ -12,7 +12,7 @@ from gpukiln.build.wheel import (
     built_against,
     bundling,
     components,
-    cxx_support,
+    forgotten_libraries,
     lower_bounds,
     outside_libraries,
     rpaths,
@@ -59,7 +59,7 @@ def repair(
     tools = toolchain.folders["base"] / "bin"
     env = settings.host_env()
     env["PATH"] += f":{tools}"
-    cxx_support.link(tree, tools / "patchelf", env)
+    forgotten_libraries.link(tree, tools / "patchelf", env)
     built_metadata = Metadata((wheel_file.dist_info(tree) / "METADATA").read_text("utf-8"))
     taken = borrowing.borrow(tree, built_metadata, job, toolchain, env)
     dependencies = outside_libraries.in_conda_pytorch(toolchain) | taken.folders
