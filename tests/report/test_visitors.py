@@ -114,7 +114,7 @@ def test_the_files_are_filtered_and_added_up(visit, address):
     page = visit(address)
     page.get_by_label("Filter the files").fill("gear untested 13.0")
     assert page.locator("#files tr[data-size]:visible").count() == 1
-    assert page.inner_text("#files-total").startswith("1 of 8 files, ")
+    assert page.inner_text("#files-total").startswith("1 of 10 files, ")
 
 
 def test_nothing_is_cut_or_scrolls_sideways_on_a_phone(visit, address):
