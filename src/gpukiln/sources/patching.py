@@ -17,7 +17,7 @@ from gpukiln.sources import archive
 Patched = Mapping[str, archive.Entry | None]  # the files that patches name; None for one that they delete
 
 _FIX = "make it again against these sources, with git diff --binary or diff -ruN, or take it out of patches"
-_DEEPEST_PREFIX = 10  # folders
+_DEEPEST_PREFIX = 100  # folders. The search ends sooner, when no name is left
 _CREATED = re.compile(r"^ create (?:mode \d+ )?(.*)", re.M)  # in git's summary
 _NEXT_COMMIT = re.compile(rb"^From [0-9a-f]{40,64} ", re.M)
 # git would pass over these, or make a link that may lead out of the sources.
