@@ -115,7 +115,8 @@ def test_kernels_that_are_compiled_at_run_time_are_shown_as_such(tmp_path, visit
     artifacts = [replace(each, audit=replace(each.audit, kernels="runtime")) for each in listing.artifacts]
     save(tmp_path, replace(listing, artifacts=tuple(artifacts)))
     page = visit(report(tmp_path))
-    assert set(rows(page, "coverage")[0][2:-1]) == {"◇"}
+    *on_x86, on_arm_alone = rows(page, "coverage")[0][2:-1]
+    assert (set(on_x86), on_arm_alone) == ({"◇"}, "·")
     shown = answers_to(page, [{"gpu": gpu, "driver": "580"} for gpu in ("V100", "H100")])
     assert ["/cu130/" in command for command, *_ in shown] == [False, True]
     assert page.inner_text("#why").startswith("It compiles its kernels at run time, on driver 580.65.06 or later")
