@@ -153,6 +153,7 @@ def test_no_compile_is_kept_out_of_the_cache(project):
     assert "will be made again" not in (project.dist / f"logs/{CELL}.log").read_text()
 
 
+@pytest.mark.slow
 def test_the_tests_run_under_emulation_and_are_no_gpu_pass(project, tmp_path):
     dist = shutil.copytree(project.dist, tmp_path / "dist")
     script(tmp_path / "bin/nvidia-smi", H100)

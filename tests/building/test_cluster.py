@@ -63,6 +63,7 @@ def test_workers_compile_everything_though_one_is_killed(cluster, cold, first_bu
 
 
 @pytest.mark.parametrize(("lost", "said"), [("worker", "no worker left"), ("scheduler", "is lost")])
+@pytest.mark.slow
 def test_without_its_cluster_the_build_ends_here(cluster, cold, first_build, lost, said):
     worker = cluster.add_worker("only")
     build = cold.start("build", "--scheduler", cluster.address, **cluster.env)
@@ -74,6 +75,7 @@ def test_without_its_cluster_the_build_ends_here(cluster, cold, first_build, los
     assert is_one_machines(run, first_build)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_workers_compilers_too(cluster, cold):
     worker = cluster.add_worker("only")
     build = cold.start("build", "--scheduler", cluster.address, **cluster.env)
@@ -84,6 +86,7 @@ def test_ctrl_c_stops_the_workers_compilers_too(cluster, cold):
     assert len(list(cluster.folder.glob("only/cache/objects/*/calls/*/*"))) < 3
 
 
+@pytest.mark.slow
 def test_a_worker_needs_nothing_of_this_machines_disk(cluster, tmp_path, settings):
     """The version comes from git, a patch lies outside the package, and a variable is passed on."""
     project = Project.create(tmp_path / "project", tiny={"patches": ["two.patch"], "pass_env": ["FLAGS"]})

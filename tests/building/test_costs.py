@@ -61,6 +61,7 @@ def test_sources_run_side_by_side_only_while_their_peaks_fit(tmp_path, monkeypat
     os.close(*huge)
 
 
+@pytest.mark.slow
 def test_a_killed_compile_runs_again_alone(built):
     name = f"victim{os.getpid()}.cu"
     built.write(f"tiny/csrc/{name}", "#include <thrust/sort.h>\n__global__ void v(int *o) { *o = 0x45454501; }\n")

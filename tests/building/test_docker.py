@@ -161,6 +161,7 @@ def test_an_ordinary_user_gets_the_same_bytes_and_owns_every_file(users, with_po
     assert not daemon.containers()
 
 
+@pytest.mark.slow
 def test_an_ordinary_user_has_a_shell_in_the_tree_of_a_failed_build(users, daemon):
     with_script(users, "mkdir -m 700 private && echo kept >private/file && false")
     assert users.run("build", "--format", "wheel").statuses == {"failed"}
@@ -173,6 +174,7 @@ def test_an_ordinary_user_has_a_shell_in_the_tree_of_a_failed_build(users, daemo
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_build_leaves_no_container(users, daemon, ending):
     users.edit(
         "tiny/setup.py",

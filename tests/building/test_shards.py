@@ -130,6 +130,7 @@ def test_objects_of_other_sources_are_not_taken(sharded, tmp_path):
     assert (run.count("device_compiles"), run.holds(0x51515109)) == (1, True)
 
 
+@pytest.mark.slow
 def test_cmake_with_a_generator_an_archive_and_a_device_link(tmp_path, settings):
     project = with_kernels(tmp_path / "alone", tiny={"abi": "none"})
     (project.root / "tiny/setup.py").unlink()
@@ -144,6 +145,7 @@ def test_cmake_with_a_generator_an_archive_and_a_device_link(tmp_path, settings)
     assert wheels(run) == wheels(alone)
 
 
+@pytest.mark.slow
 def test_ninja_with_dependency_files(tmp_path, settings):
     project = Project.create(tmp_path / "alone")
     project.write("tiny/csrc/build.ninja", BUILD_NINJA)
@@ -156,6 +158,7 @@ def test_ninja_with_dependency_files(tmp_path, settings):
     assert (run.count("compiled"), wheels(run)) == (0, wheels(alone))
 
 
+@pytest.mark.slow
 def test_a_scripts_trial_of_the_compiler_gets_its_true_answer(built, tmp_path):
     trial = """\
 open("/tmp/feature.cu", "w").write("#error this nvcc lacks the feature")

@@ -80,6 +80,7 @@ def test_each_python_has_its_own_values(shared, toolkit, tmp_path):
         assert sum(struct.pack("<I", 0x38383800 + minor) in cubin for cubin in cubins) == 1
 
 
+@pytest.mark.slow
 def test_verify_compiles_every_sm_and_finds_the_same(shared, tmp_path):
     run = shared[0].copy(tmp_path).build("--verify")
     assert run.statuses == {"built"}

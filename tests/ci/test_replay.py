@@ -195,6 +195,7 @@ def test_the_next_nightly_replaces_the_last_and_a_site_that_is_not_served_is_poi
     assert "::warning::The site was not built" in run.log
 
 
+@pytest.mark.slow
 def test_a_release_puts_its_files_on_githubs_releases_and_its_index_beside_the_nightlies(origin, nightly, tmp_path):
     git(origin.root, "tag", "v1.0")
     with github.github_server(tmp_path) as hub:
@@ -217,6 +218,7 @@ def test_a_site_that_pages_would_refuse_is_not_pushed(origin, nightly):
     assert "large.bin: it has 105 MB" in run.log
 
 
+@pytest.mark.slow
 def test_an_upgrade_opens_one_pull_request_and_keeps_it_current(origin, start, api):
     lock, branch = f"{FOLDER}/matrix.lock", "gpukiln-my-python-upgrade"
     newest = (origin.root / lock).read_text()

@@ -108,6 +108,7 @@ def device_compiles(run):
     return int(count)
 
 
+@pytest.mark.slow
 def test_the_shards_compile_each_source_once_and_the_last_job_none(sharded):
     assert sharded.results == dict.fromkeys(("plan", "compile", "build", "gate"), "success"), sharded.log
     assert [objects_in(sharded.artifacts[name]) for name in (FIRST, SECOND)] == [2, 1], sharded.log
@@ -115,6 +116,7 @@ def test_the_shards_compile_each_source_once_and_the_last_job_none(sharded):
     assert device_compiles(sharded) == 0
 
 
+@pytest.mark.slow
 def test_shards_that_are_damaged_or_lost_cost_only_time(origin, sharded):
     run = sharded.again(caches={})
     run.jobs["compile"]["result"] = "cancelled"
@@ -128,6 +130,7 @@ def test_shards_that_are_damaged_or_lost_cost_only_time(origin, sharded):
     assert (device_compiles(run), wheel(run)) == (3, wheel(sharded))
 
 
+@pytest.mark.slow
 def test_a_release_that_runs_out_of_time_goes_on_from_there(origin, start, sharded, api):
     name = f"times-gpukiln-{JOB}"
     api.add_artifact(name, {path: stored.read_bytes() for path, stored in sharded.artifacts[name].items()})
@@ -149,6 +152,7 @@ def test_a_release_that_runs_out_of_time_goes_on_from_there(origin, start, shard
     assert (device_compiles(run), wheel(run)) == (1, wheel(sharded))
 
 
+@pytest.mark.slow
 def test_a_build_that_fails_keeps_its_objects_for_a_re_run_and_for_the_next_push(origin, sharded):
     run = sharded.again(caches={}, artifacts={FIRST: sharded.artifacts[FIRST]}, gpu_env={"TROUBLE": "breaking"})
     run.replay(origin.workflow("main"), only={"build"})

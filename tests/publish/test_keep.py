@@ -113,6 +113,7 @@ def test_a_removal_that_stops_at_any_step_lists_no_missing_file_and_is_finished(
     assert len(json.loads(place.contents()["manifest.json"])["removed"]) == 4
 
 
+@pytest.mark.slow
 def test_a_rival_at_any_step_of_a_removal_keeps_its_files_and_pages(tmp_path, s3):
     make_dist(tmp_path / "old", Spec(version="1.0.dev1", cuda="13.0"))
     [ours] = make_dist(tmp_path / "ours", Spec(version="1.0.dev2")).artifacts

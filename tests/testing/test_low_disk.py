@@ -27,6 +27,7 @@ def test_openssl_works_and_its_archive_has_gone():
 """
 
 
+@pytest.mark.slow
 def test_one_pythons_dependencies_are_there_at_a_time_and_none_afterwards(box, make, tmp_path):
     home = tmp_path / "home"
     make(ONLY_MINE.format(home=str(home)), pythons=PYTHONS)
