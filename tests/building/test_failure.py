@@ -175,8 +175,9 @@ def test_ctrl_c_under_nox_leaves_no_process_container_or_half_written_file(built
     assert marked_processes(mark) == []
     assert not folder.exists()
     assert not list(tmp_path.rglob(f"{files.PARTIAL}*"))
-    for podman in settings.home.glob("podman/*-vfs/bin/podman"):
-        assert output(podman, "ps", "--all", "--quiet", f"--filter=label=gpukiln.run={folder.name}") == ""
+    if settings.environ["GPUKILN_ENGINE"] != "none":
+        for podman in settings.home.glob("podman/*-vfs/bin/podman"):
+            assert output(podman, "ps", "--all", "--quiet", f"--filter=label=gpukiln.run={folder.name}") == ""
 
 
 def test_after_kill_9_at_each_stage_the_next_run_completes_and_redoes_nothing(built):
