@@ -21,6 +21,7 @@ from gpukiln.toolchain.pins import WheelPin
 
 _WHEELHOUSE, _SCRATCH, _UV = "/opt/peer/wheelhouse", "/opt/peer/scratch", "/opt/peer/uv"
 _TORCH_AXIS = "/opt/peer/torch"  # has a folder for each Python
+_LIBRARIES = "/opt/peer/lib"  # a manylinux image has libstdc++, which PyTorch needs, and gpukiln's image has none
 _POINTER_TO_AXIS = f"import sys; sys.path.append('{_TORCH_AXIS}/%d.%d' % sys.version_info[:2])"
 _NOT_GRAFTED = ("libcuda.so*", "libtorch*", "libc10*", "libibverbs*")
 
@@ -74,6 +75,8 @@ def _call(
     for each, toolchain in zip(member.cells, member.toolchains, strict=True):
         if each.torch:
             mounts[f"{_TORCH_AXIS}/{each.pythons[0]}"] = toolchain.folders["requires"]
+            mounts[f"{_LIBRARIES}/libstdc++.so.6"] = (toolchain.folders["base"] / "lib/libstdc++.so.6").resolve()
+            env["LD_LIBRARY_PATH"] = _LIBRARIES
     launcher = "sccache " if tuned and not member.uses_cmake else ""
     mounts[f"{container_paths.CUDA_HOME}/bin/nvcc"] = script(folder / "nvcc", f'exec {launcher}{NVCC} "$@"')
     if tuned:
