@@ -14,22 +14,26 @@ from benchmarks.matrix import wheels, workload
 from benchmarks.matrix.kiln import Kiln
 from benchmarks.matrix.workload import Workload
 from gpukiln.cli.terminal import Terminal
-from gpukiln.core import files, process
+from gpukiln.core import process
+from gpukiln.core.progress import Reporter
+from gpukiln.toolchain import envs
 
 _LEAST_RATIO = 1.8
+_CUDA = "13.0"
 _MATRIX = Path(__file__).with_name("matrix.yaml")
 
 
-def machine_code(work: Workload, folder: Path) -> dict[str, str]:
-    """The cubins of each wheel under `folder`, as text, by the name of its library."""
-    tools = work.members[0].toolchains[0].folders["cuda"] / "bin"
-    library = work.folder / "extension.so"
+def machine_code(work: Workload, folder: Path) -> dict[str, list[bytes]]:
+    """The cubins of each wheel under `folder`, by the name of its library."""
+    tools = envs.host_env("benchmark-cuobjdump", [f"cuda-cuobjdump {_CUDA}.*"], work.settings, Reporter()) / "bin"
     found = {}
     for wheel in folder.rglob("*.whl"):
+        unpacked = work.place("cubins", folder.name, wheel.stem)
         with zipfile.ZipFile(wheel) as contents:
             (name,) = (name for name in contents.namelist() if name.startswith("saxpy.") and name.endswith(".so"))
-            files.write(library, contents.read(name))
-        found[name] = process.run([tools / "cuobjdump", "--dump-elf", library], env={"PATH": str(tools)}).stdout
+            contents.extract(name, unpacked)
+        process.run([tools / "cuobjdump", "--extract-elf", "all", name], env={"PATH": str(tools)}, cwd=unpacked)
+        found[name] = [cubin.read_bytes() for cubin in sorted(unpacked.glob("*.cubin"))]
     return found
 
 
@@ -42,7 +46,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="bench-"))
     terminal.note(f"logs and wheels: {folder}")
 
-    choice = workload.Choice("13.0", pythons=args.python, sms=args.sm, formats=["wheel"])
+    choice = workload.Choice(_CUDA, pythons=args.python, sms=args.sm, formats=["wheel"])
     work = workload.make(_MATRIX, choice, folder, settings, terminal)
     try:
         return compare(work, terminal)
@@ -68,8 +72,9 @@ def compare(work: Workload, terminal: Terminal) -> int:
         terminal.say(f"In {clock} time gpukiln is {ratio:.2f} times as fast. The target of {_LEAST_RATIO} {verdict}.")
 
     theirs = machine_code(work, work.place("stock-wheels"))
-    is_same = bool(theirs) and theirs == machine_code(work, work.matrix.root / "dist")
-    terminal.say(f"The device code of the {len(theirs)} pairs of wheels {'is the same' if is_same else 'DIFFERS'}.")
+    count = sum(map(len, theirs.values()))
+    is_same = count > 0 and theirs == machine_code(work, work.matrix.root / "dist")
+    terminal.say(f"The {count} cubins of the {len(theirs)} pairs of wheels {'are the same' if is_same else 'DIFFER'}.")
     return 0 if is_same else 1
 
 
