@@ -44,6 +44,28 @@ def test_a_compiler_takes_further_slots_only_while_no_other_waits(tmp_path, monk
         os.close(slot)
 
 
+def test_the_pythons_that_are_let_go_together_divide_the_slots(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "SLOTS", str(tmp_path))
+    monkeypatch.setattr(slots, "SLOTS", str(tmp_path))
+    monkeypatch.setattr(turns, "_likeness", lambda _: "kernels.cu")
+
+    def turn_of(python):
+        call = SimpleNamespace(key="command", macros=[], folders=[python], steady=str, is_nvcc=True, wanted_slots=5)
+        return turns.Turn(call)
+
+    def slots_for(turn):
+        turn.stop_waiting()
+        return slots.take(4, 5, each=1, memory=4)
+
+    with turn_of("3.11") as first:
+        first.let_others_go()
+    with turn_of("3.12") as second, turn_of("3.13") as third:
+        taken = [slots_for(second), slots_for(third)]
+    assert [len(each) for each in taken] == [1, 3]
+    for slot in (*taken[0], *taken[1]):
+        os.close(slot)
+
+
 def test_pythons_headers_are_noticed_while_the_compiler_still_runs(tmp_path, monkeypatch):
     notes = tmp_path / "trace"
     notes.write_bytes(b"bcc1\0m/opt/python/cp312-cp312/include/k.h\0r/project/k.h\0")

@@ -127,7 +127,9 @@ def _run(call: Call, turn: Turn) -> Outcome:
     """A compiler that finds no memory gets a second try, with no other beside it."""
     if not call.wanted_slots:
         return _run_in(call, turn, [], threads=1)
-    held = slots.take(call.cell.slots, call.wanted_slots, *forecast.of(call))
+    memory = forecast.of(call)
+    turn.stop_waiting()
+    held = slots.take(call.cell.slots, call.wanted_slots, *memory)
     outcome = _run_in(call, turn, held, threads=len(held))
     if _found_no_memory(outcome):
         report("note:", f"{call.source or call.output} was killed or refused memory, and runs again alone")

@@ -46,6 +46,11 @@ def take_all(total: int) -> list[int]:
     return held
 
 
+def count_as_waiting() -> int:
+    """Until the descriptor is closed, no other compiler takes more than one slot."""
+    return hold(f"{SLOTS}/waiting", fcntl.LOCK_SH)
+
+
 def hold(path: str, kind: int = fcntl.LOCK_EX) -> int:
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
     fcntl.flock(descriptor, kind)
@@ -63,7 +68,7 @@ def read_number(path: str) -> int:
 
 def _reach_front() -> int:
     """Only the holder of the descriptor that this returns takes slots."""
-    waiting = hold(f"{SLOTS}/waiting", fcntl.LOCK_SH)
+    waiting = count_as_waiting()
     queue = hold(f"{SLOTS}/queue")
     os.close(waiting)
     return queue

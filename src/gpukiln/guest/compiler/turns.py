@@ -20,18 +20,28 @@ class Turn:
         self._shares_steps = call.is_nvcc and call.wanted_slots > 1
         self._similar = f"{SLOTS}/{digest(_likeness(call))[:32]}"
         self._released = f"{self._similar}.released"  # exists once no similar call need wait
+        self._waiting: int | None = None
 
     def __enter__(self) -> Turn:
         self._same_lock = slots.hold(self._same)
         self._similar_lock = slots.hold(self._similar)
         if os.path.exists(self._released):
+            if self._shares_steps:  # else the first to be let go would take every slot, and have work for one
+                self._waiting = slots.count_as_waiting()
             self.let_others_go()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop_waiting()
         lock, self._similar_lock = self._similar_lock, -1
         os.close(lock)
         os.close(self._same_lock)
+
+    def stop_waiting(self) -> None:
+        """The call asks for its slots now, or needs none."""
+        if self._waiting is not None:
+            os.close(self._waiting)
+            self._waiting = None
 
     def has_read_python(self) -> None:
         """Each Python needs a result of its own. With several SMs, the others can still take most of the steps."""
