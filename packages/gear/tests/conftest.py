@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+CHILD_SECONDS = 900  # under emulation, each import of PyTorch takes a minute
 GPUS_NEEDED = {"gpu": 1, "multi_gpu": 2}
 
 
@@ -25,7 +26,7 @@ def python():
 
     def run(script, *arguments, **env):
         command = [sys.executable, "-c", script, *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=180)
+        done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=CHILD_SECONDS)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.splitlines()[-1]
 
