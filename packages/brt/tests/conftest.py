@@ -5,6 +5,8 @@ import sys
 import pytest
 import torch
 
+CHILD_SECONDS = 900  # under emulation, each import of PyTorch takes a minute
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
@@ -26,7 +28,7 @@ def run_script():
 
     def run(script, *argv, **variables):
         output = subprocess.check_output(
-            [sys.executable, "-c", script, *argv], env={**os.environ, **variables}, text=True, timeout=180
+            [sys.executable, "-c", script, *argv], env={**os.environ, **variables}, text=True, timeout=CHILD_SECONDS
         )
         return output.splitlines()[-1]
 
