@@ -9,14 +9,16 @@ from gpukiln import manifest
 from gpukiln.model import facts
 from gpukiln.toolchain import lock_file, tools
 from support.indexes import add_sdist
+from support.namespaces import BUILDS_ARE_CONTAINED
 from support.projects import Project, member
 from support.servers import http_server
 
 CELL = "tiny-cu129-py312"
 HELPER = "gpukiln-test-helper"
+SEES_NO_NETWORK = "assert [name for _, name in socket.if_nameindex() if name.startswith(('eth', 'en', 'tap'))] == []"
 HELPER_FILES = {
     "setup.py": "import socket\nfrom setuptools import Extension, setup\n"
-    "assert [name for _, name in socket.if_nameindex() if name.startswith(('eth', 'en', 'tap'))] == []\n"
+    f"{SEES_NO_NETWORK if BUILDS_ARE_CONTAINED else ''}\n"
     f"setup(name='{HELPER}', version='1.0', ext_modules=[Extension('helper', ['helper.c'])],\n"
     "      setup_requires=['s' + 'ix'])\n",
     "helper.c": """\

@@ -139,7 +139,8 @@ def test_once_it_builds_the_shell_is_fresh_and_nothing_is_kept(failed):
     assert (status, "have changed since" in err, (tree / "project/made-in-the-tree").exists()) == (127, True, True)
 
     run = project.build()
-    assert (run.err.count("warning"), "warning: no-ptx" in run.err) == (1, True)  # the matrix asks for no PTX
+    about_the_cell = run.err.replace("warning: building with no container", "")
+    assert (about_the_cell.count("warning"), "warning: no-ptx" in run.err) == (1, True)  # the matrix asks for no PTX
     assert "== nvcc has compiled csrc/two.cu" in (project.dist / f"logs/{CELL}.log").read_text()
     assert (tree.exists(), (project.dist / "rejected").exists()) == (False, False)
     status, out, _ = shell(project, CELL, stdin="ls\n")

@@ -6,10 +6,11 @@ import subprocess
 import pytest
 
 ARE_ALLOWED = subprocess.run("unshare --map-root-user --mount true", shell=True, capture_output=True).returncode == 0
+BUILDS_ARE_CONTAINED = ARE_ALLOWED and os.environ.get("GPUKILN_ENGINE") != "none"
 
 needs_namespaces = pytest.mark.skipif(not ARE_ALLOWED, reason="user namespaces are denied on this machine")
 needs_containers = pytest.mark.skipif(
-    not ARE_ALLOWED or os.environ.get("GPUKILN_ENGINE") == "none",
+    not BUILDS_ARE_CONTAINED,
     reason="it is about containers, and user namespaces are denied or GPUKILN_ENGINE is none",
 )
 
