@@ -109,14 +109,14 @@ def test_a_command_runs_in_the_failed_tree_with_its_input_and_its_status(failed)
 
 def test_a_terminal_gets_a_prompt_and_ctrl_c_ends_only_the_command(failed):
     leader, follower = pty.openpty()
-    child = start_shell(failed[0], "tiny-*", stdin=follower, stdout=follower, stderr=follower, start_new_session=True)
+    child = start_shell(failed[0], "tiny-*", preexec_fn=lambda: os.login_tty(follower))
     os.close(follower)
     read_until(leader, f"({CELL}) /project".encode())
-    os.write(leader, b"sh -c 'echo asleep $((1 + 1)); exec sleep 600'\n")
+    os.write(leader, b"sh -c 'echo asleep $((1 + 1)); exec sleep 60'\n")
     read_until(leader, b"asleep 2")
     os.write(leader, b"\x03")
     read_until(leader, f"({CELL}) /project".encode())
-    os.write(leader, b"exit 5\n")
+    os.write(leader, b"exit $(($? - 125))\n")  # Ctrl-C gives the command the status 130
     assert child.wait(60) == 5
     os.close(leader)
 
