@@ -64,6 +64,7 @@ jobs:
         run: ./scripts/prepare_runner.sh "$SESSION"
       - name: Run the session
         env:
+          GPUKILN_DEBIAN_MIRROR: ${{ vars.GPUKILN_DEBIAN_MIRROR }}
           SESSION: ${{ matrix.session }}
         run: ./scripts/nox -s "$SESSION"
 

@@ -10,6 +10,7 @@ from gpukiln.core.errors import KilnError
 from gpukiln.model import manifest
 from gpukiln.model.sm import Sm, Targets
 from gpukiln.toolchain.nccl_static import serving
+from support.debian import needs_debian
 from support.projects import Project, member, output
 
 pytestmark = pytest.mark.heavy
@@ -36,6 +37,7 @@ def both(tmp_path_factory):
     return project, project.build()
 
 
+@needs_debian
 def test_the_static_wheel_holds_nccl_and_neither_needs_nor_declares_it(both, tmp_path):
     project, run = both
     (wheel,) = run.artifacts("+cu129.ncclstatic-cp312-cp312-manylinux_2_28_x86_64.whl")
@@ -84,6 +86,7 @@ def test_a_plain_conda_install_takes_the_shared_one(both, conda_tool, settings, 
     ]
 
 
+@needs_debian
 def test_an_sm_that_the_archive_cannot_serve_fails_the_cell(tmp_path):
     run = create(tmp_path, [DEBIAN], sm=[90, 120], nccl=["static"]).run("build")
     assert run.status == 1

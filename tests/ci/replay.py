@@ -41,6 +41,16 @@ def statuses(results):
     }
 
 
+# It names no Debian mirror, where this machine's may, and runs only with lists of the caller's own.
+_UBUNTUS_APT = """\
+#!/bin/sh
+case "$*" in
+  *-oDir::State::Lists=*) exec /usr/bin/apt-get "$@" ;;
+  *) echo "stand-in: apt-get $*" >&2 ;;
+esac
+"""
+
+
 def outer_env(settings):
     """What a job keeps of the tests' environment: how to reach the package indexes, and which engine to use."""
     return settings.host_env("PIP_", "UV_", "CONDA_CHANNEL", "GPUKILN_ENGINE", "GPUKILN_TORCH_INDEX")
@@ -128,8 +138,7 @@ class Job:
         is_ours = "self-hosted" in str(run.runners[name])
         variables = {} if run.is_forks else run.variables
 
-        # Nothing may change this machine. And Ubuntu's apt knows no Debian mirror, where this machine's may.
-        stand_ins = ["sudo", "sysctl"] if "GPUKILN_DEBIAN_MIRROR" in variables else ["sudo", "sysctl", "apt-get"]
+        stand_ins = ["sudo", "sysctl"]  # nothing may change this machine
         self.env = run.env | GIT_ENV | run.disk.reset(stand_ins) | (run.gpu_env if is_ours else {})
         token = "+".join(scope for scope, access in self.permissions.items() if access == "write") or "read"
         self.context = context | {
@@ -154,7 +163,7 @@ class Job:
             "RUNNER_ENVIRONMENT": self.context["runner"]["environment"],
             "RUNNER_TEMP": str(self.temp),
         }
-        for name, script in run.tools.items():
+        for name, script in ({"apt-get": _UBUNTUS_APT} | run.tools).items():
             (self.folder / "tools" / name).write_text(script)
             (self.folder / "tools" / name).chmod(0o755)
         self.env |= self._variables(workflow) | self._variables(self.job)

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from gpukiln.core import conda_archive
+from support.debian import needs_debian
 
 pytestmark = pytest.mark.heavy
 
@@ -29,7 +30,9 @@ def failed(build):
     return build("failing.yaml").cells
 
 
-@pytest.mark.parametrize("cell", [HOOKED, MESONIC, PROBING, DEPENDENT, SHARED, STATIC])
+@pytest.mark.parametrize(
+    "cell", [HOOKED, MESONIC, PROBING, DEPENDENT, SHARED, pytest.param(STATIC, marks=needs_debian)]
+)
 def test_the_binary_has_the_cells_sms_whatever_the_script_passed(built, cell):
     audit = built.artifact(cell)["audit"]
     assert (audit["ok"], audit["sass"]) == (True, ["90"])
@@ -39,7 +42,7 @@ def test_the_binary_has_the_cells_sms_whatever_the_script_passed(built, cell):
 def test_each_artifact_imports_in_a_clean_environment(built):
     runs = built.tested()
     assert [run for run in runs if run[1] != "passed"] == []
-    assert len(runs) == 8
+    assert len(runs) == (7 if built.cells[STATIC]["status"] == "unavailable" else 8)
 
 
 def test_the_version_comes_from_git_by_way_of_setup_requires(built):
@@ -78,7 +81,7 @@ def test_a_conda_package_has_the_run_export_in_place_of_the_copy(built):
     assert [name for name in names if name.endswith("libscale.so")]
 
 
-@pytest.mark.parametrize(("cell", "linkage"), [(SHARED, "shared"), (STATIC, "static")])
+@pytest.mark.parametrize(("cell", "linkage"), [(SHARED, "shared"), pytest.param(STATIC, "static", marks=needs_debian)])
 def test_nccl_is_a_dependency_only_when_shared(built, cell, linkage):
     assert built.artifact(cell)["audit"]["nccl"] == linkage
     assert ("libnccl.so.2" in built.dynamic(cell, "made/*.so").needed) == (linkage == "shared")
