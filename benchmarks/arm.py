@@ -161,7 +161,7 @@ def mean(first: Times, second: Times) -> Times:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sources", type=int, choices=range(1, len(KEYS) + 1), default=4, help="(default: 4)")
+    parser.add_argument("--sources", type=int, choices=range(1, len(KEYS) + 1), default=2, help="(default: 2)")
     parser.add_argument("--no-emulated", action="store_true", help="leave out the emulated compilers, the slow part")
     options = parser.parse_args()
     settings = Settings.from_environ(os.environ)
