@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.matrix.meter import Measure
 from benchmarks.matrix.workload import NVCC, PLAIN, TIMEOUT, Member, Workload, expect, script
+from gpukiln.build.jobs import Job
 from gpukiln.core import files, process
 from gpukiln.guest import container_paths
 from gpukiln.model import Cell, facts, squeeze
@@ -27,24 +28,30 @@ _NOT_GRAFTED = ("libcuda.so*", "libtorch*", "libc10*", "libibverbs*")
 
 
 def prepare(work: Workload) -> None:
-    """Download every build requirement, at the version that gpukiln uses."""
+    """Give each member a wheelhouse with its build requirements at the versions that gpukiln uses, and no others."""
     _frontend(work)
-    wheelhouse, locked = work.kept / "wheelhouse", work.provisioner.lock
-    wheelhouse.mkdir(parents=True, exist_ok=True)
-    for job in (job for member in work.members for job in member.jobs):
-        wants = job.env_requests["wheel"]
-        pins = [pin for pin in locked.wheels[wants["requires"]] if not (wheelhouse / pin.file).exists()]
-        if job.cell.torch:  # it and its dependencies are mounted
-            (torch,) = (pin for pin in locked.wheels[wants["requires"]] if pin.name == "torch")
-            _write_torch_pointer(torch, _POINTER_TO_AXIS, wheelhouse)
-            pins = [pin for pin in pins if pin.name in {*map(name_of, job.project.build_requires)} - {"torch"}]
-        if pins:
-            options = ["--no-deps", "--only-binary=:all:", f"--python-version={job.cell.pythons[0]}"]
-            command = [sys.executable, "-m", "pip", "download", *options, f"--dest={wheelhouse}"]
-            command += [f"{pin.name}=={pin.version}" for pin in pins]
-            process.run(command, env=work.settings.host_env("PIP_"), log=work.log("prepare"))
-        if "torch" in wants:
-            _write_torch_pointer(locked.wheels[wants["torch"]][0], container_paths.TORCH, wheelhouse)
+    for member in work.members:
+        for job in member.jobs:
+            _fill_wheelhouse(work, job, work.place("wheelhouse", member.name))
+
+
+def _fill_wheelhouse(work: Workload, job: Job, wheelhouse: Path) -> None:
+    wants, locked = job.env_requests["wheel"], work.provisioner.lock
+    pins = list(locked.wheels[wants["requires"]])
+    if job.cell.torch:  # it and its dependencies are mounted
+        (torch,) = (pin for pin in pins if pin.name == "torch")
+        _write_torch_pointer(torch, _POINTER_TO_AXIS, wheelhouse)
+        pins = [pin for pin in pins if pin.name in {*map(name_of, job.project.build_requires)} - {"torch"}]
+    if "torch" in wants:
+        _write_torch_pointer(locked.wheels[wants["torch"]][0], container_paths.TORCH, wheelhouse)
+
+    downloads = work.kept / "wheelhouse"
+    if missing := [f"{pin.name}=={pin.version}" for pin in pins if not (downloads / pin.file).exists()]:
+        options = ["--no-deps", "--only-binary=:all:", f"--python-version={job.cell.pythons[0]}"]
+        command = [sys.executable, "-m", "pip", "download", *options, f"--dest={downloads}", *missing]
+        process.run(command, env=work.settings.host_env("PIP_"), log=work.log("prepare"))
+    for pin in pins:
+        files.copy(downloads / pin.file, wheelhouse / pin.file)
 
 
 def stock(work: Workload, name: str = "stock-wheels", pythons: int | None = None) -> Measure:
@@ -71,7 +78,8 @@ def _call(
     """Write cibuildwheel's settings, and return the call that is timed."""
     cell, folder = cells[0], work.place(name, cells[0].id)
     env = work.plain_env(cell) | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": _WHEELHOUSE}
-    mounts = member.mounts | {container_paths.REQUIRES: _frontend(work), _WHEELHOUSE: work.kept / "wheelhouse"}
+    mounts = member.mounts | {container_paths.REQUIRES: _frontend(work)}
+    mounts[_WHEELHOUSE] = work.place("wheelhouse", member.name)
     for each, toolchain in zip(member.cells, member.toolchains, strict=True):
         if each.torch:
             mounts[f"{_TORCH_AXIS}/{each.pythons[0]}"] = toolchain.folders["requires"]
