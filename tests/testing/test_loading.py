@@ -8,6 +8,7 @@ import pytest
 
 from gpukiln.model import manifest
 from gpukiln.model.manifest import Finding
+from gpukiln.toolchain import conda_gaps
 from support import artifacts
 from support.indexes import add_wheel
 from support.servers import http_server
@@ -179,3 +180,9 @@ def test_a_pytorch_that_pypi_has_only_for_another_cuda_comes_from_its_own_index(
 def test_a_python_with_no_cuda_build_of_pytorch_in_the_channel_is_not_run(box, make):
     make(format="conda", requires=("pytorch >=99", "pytorch * cuda*"))
     assert verdict(box) == ("not run", "conda-forge has no pytorch >=99")
+
+
+def test_a_mirror_of_part_of_a_platform_is_blamed_only_for_what_it_lacks(box, make, monkeypatch):
+    monkeypatch.setattr(conda_gaps, "lacks_cuda", lambda cell, settings: True)
+    make(format="conda", platform="linux-aarch64", requires=("zlib >=99",))
+    assert verdict(box) == ("not run", "the conda channel has only part of linux-aarch64, and lacks zlib >=99")

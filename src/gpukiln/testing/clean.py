@@ -206,26 +206,31 @@ class CleanInstaller:
         channel = _indexed_channel(job.dist)
         members = {member.name for member in job.members}
         for_tests = [wanted for wanted in job.test_requirements if canonicalize_name(wanted.name) not in members]
-        specs = [
-            *map(_exact_spec, job.members),
-            *envs.python_specs(job.python),
-            *_conda_specs(job, for_tests),
-        ]
+        beside = [*envs.python_specs(job.python), *_conda_specs(job, for_tests)]
+        specs = [*map(_exact_spec, job.members), *beside]
         channels = (str(channel), conda_packages.CHANNEL)
         (outcome,) = conda_packages.try_each(
             [specs], self.settings, channels=channels, cuda=self._solver_cuda(job, driver), platform=job.target
         )
         if isinstance(outcome, conda_packages.Conflict):
             if job.target.is_cross_built and conda_gaps.lacks_cuda(job.artifact.as_cell(), self.settings):
-                raise UnavailableError(f"the conda channel has no CUDA for {job.target.conda_subdir}")
+                self._check_partial_channel(job, beside)
             self._check_pytorch_exists(job, channels)
             raise outcome.error()
         return tuple(pin for pin in outcome if pin.name not in members)
 
+    def _check_partial_channel(self, job: WorkItem, beside: Sequence[str]) -> None:
+        """Raise UnavailableError, naming the gap, if a mirror of part of the platform lacks what the job needs."""
+        members = {member.name for member in job.members}
+        problem = [*beside, *(spec for spec in _conda_depends(job) if spec.split()[0] not in members)]
+        (outcome,) = conda_packages.try_each([problem], self.settings, cuda=conda_gaps.NEWEST_CUDA, platform=job.target)
+        if isinstance(outcome, conda_packages.Conflict):
+            lacking = " with ".join(outcome.specs)
+            raise UnavailableError(f"the conda channel has only part of {job.target.conda_subdir}, and lacks {lacking}")
+
     def _check_pytorch_exists(self, job: WorkItem, channels: Sequence[str]) -> None:
         """Raise UnavailableError if the job needs a CUDA build of PyTorch, and there is none for its Python."""
-        depends = [spec for member in job.members for spec in installed_files.conda_depends(job.dist / member.path)]
-        on_torch = [spec for spec in depends if spec.startswith("pytorch ")]
+        on_torch = [spec for spec in _conda_depends(job) if spec.startswith("pytorch ")]
         if not on_torch:
             return
         major = facts.major_of(job.artifact.cuda)
@@ -267,6 +272,10 @@ def _as_plain_wheel(job: WorkItem, member: Artifact, scratch: Path) -> Path:
     copy = scratch / "variants" / without_label(file.name)
     files.copy(file, copy)
     return copy
+
+
+def _conda_depends(job: WorkItem) -> list[str]:
+    return [spec for member in job.members for spec in installed_files.conda_depends(job.dist / member.path)]
 
 
 def _exact_spec(member: Artifact) -> str:
