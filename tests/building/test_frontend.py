@@ -1,10 +1,13 @@
 """Asking a backend what more it needs, with the real build, pyproject_hooks and setuptools of this environment."""
 
+import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
+from gpukiln.build import shell_scripts
 from gpukiln.build.container import frontend
 from gpukiln.core.errors import KilnError, UnlockedError
 from gpukiln.model import Cell, Package
@@ -31,10 +34,10 @@ def build_wheel(wheel_directory, config_settings, metadata_directory):
 def build(tmp_path):
     """Builds a wheel from these files, raises what gpukiln would, and gives the names of what was made."""
 
-    def build(texts, *arguments, known=(), first=()):
+    def build(texts, *arguments, known=(), first=(), flags=()):
         archive.unpack([archive.from_bytes(name, text.encode()) for name, text in texts.items()], tmp_path / "project")
-        frontend.install(tmp_path, known)
-        command = [sys.executable, tmp_path / "ask_and_build.py", *first, "--wheel", *frontend.NO_INSTALLING]
+        frontend.install(CELL, tmp_path, known)
+        command = [sys.executable, *flags, tmp_path / "ask_and_build.py", *first, "--wheel", *frontend.NO_INSTALLING]
         with frontend.listening(CELL, tmp_path):
             done = subprocess.run([*command, *arguments], cwd=tmp_path / "project", capture_output=True, text=True)
             if done.returncode:
@@ -66,6 +69,15 @@ def test_a_script_that_lacks_something_builds_nothing(build, tmp_path, first):
         build(script("'# a comment\\nabsent\\npytest>=1\\npytest<1\\nbuild'"), first=first)
     assert caught.value.requires == ("absent", "pytest<1", "pytest>=1")
     assert not list(tmp_path.glob("project/dist/*.whl"))
+
+
+def test_a_frontend_on_another_python_starts_the_backend_on_the_one_on_path(build, tmp_path, monkeypatch):
+    shell_scripts.write_program(tmp_path / "bin/python", f'#!/bin/sh\nSTARTED_BY=path exec {sys.executable} "$@"')
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    backend = "import gc, os\n" + BACKEND.replace("asked-{asked}", "{os.environ['STARTED_BY']}-{gc.isenabled()}")
+    borrow = ["--borrow", sysconfig.get_path("purelib")]
+    made = build({"pyproject.toml": OWN_BACKEND, "own.py": backend}, "-Cneeds=pytest", first=borrow, flags=["-IS"])
+    assert made == ["path-True.whl"]
 
 
 def test_another_backend_is_asked_with_the_settings_and_builds_in_a_clean_process(build):

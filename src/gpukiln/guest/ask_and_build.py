@@ -1,9 +1,10 @@
 """`python -m build`, which first asks the backend what more it needs (PEP 517), and stops if any of that is lacking.
 
-usage: ask_and_build.py [--only-ask] ARGUMENTS_OF_BUILD...
+usage: ask_and_build.py [--borrow SITE] [--only-ask] ARGUMENTS_OF_BUILD...
 
 A build that lacks nothing must not be slower for it, so the question is put in the process that goes on to build.
-This runs on the build's own Python, where gpukiln is not installed.
+This runs on the build's own Python, where gpukiln is not installed. With --borrow, the frontend runs on another one,
+takes `build` from the folder SITE, and starts the backend on the `python` that PATH has.
 """
 
 import gc
@@ -18,6 +19,7 @@ from typing import Any, NoReturn
 KNOWN = "requirements.known"  # beside this file: those that the environment was locked for, one on each line
 LACKING = "requirements.lacking"  # is written beside this file, in the same form
 ONLY_ASK = "--only-ask"
+BORROW = "--borrow"
 # The answer of these is the script's `setup_requires`, and nothing else.
 PLAIN_SETUPTOOLS = ("setuptools.build_meta", "cudakit.backend")
 
@@ -47,8 +49,17 @@ def _frontend(arguments: list[str]) -> None:
     _end(0)
 
 
+def _borrowing_frontend(site: str, *arguments: str) -> None:
+    import shutil
+
+    sys.path.append(site)
+    sys.executable = shutil.which("python") or "python"
+    _frontend(list(arguments))
+
+
 def _hook(command: list[str], *, only_ask: bool) -> None:
     """Run pyproject_hooks' script for build_sdist or build_wheel, and ask once it has loaded the backend."""
+    gc.disable()  # until the backend is loaded
     script, hook_name = command[:2]
     spec = importlib.util.spec_from_file_location("_in_process", script)
     assert spec and spec.loader
@@ -58,6 +69,8 @@ def _hook(command: list[str], *, only_ask: bool) -> None:
 
     def ask_and_build(**arguments: Any) -> Any:
         backend = hooks._build_backend()
+        gc.freeze()
+        gc.enable()
         question = getattr(backend, f"get_requires_for_{hook_name}", None)
         is_watched = _can_be_watched(backend)
         if is_watched:
@@ -152,6 +165,8 @@ def main() -> None:
         _check(rest)
     elif mode in ("--ask-hook", "--build-hook"):
         _hook(rest, only_ask=mode == "--ask-hook")
+    elif mode == BORROW:
+        _borrowing_frontend(*rest)
     else:
         _frontend(sys.argv[1:])
 

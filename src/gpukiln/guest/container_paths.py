@@ -21,5 +21,6 @@ SETTINGS = "cell.marshal"  # in RUN. Importing json would double the time that t
 MARSHAL_VERSION = 2  # every Python reads it, and equal values give equal bytes
 SITES = (MEMBERS, TORCH, REQUIRES)  # folders of unpacked wheels, on the build's sys.path
 LOCKED = (BASE, CODE, CUDA_HOME, TOOLCHAIN)  # read-only, and known by the toolchain's digest
+FRONTEND = f"{RUN}/frontend.sh"  # stands for python -m build
 GCC_SPECS = f"{RUN}/gcc.specs"  # the toolchain's GCC reads it, however it is started
 TRACER = f"{CODE}/lib/tracer.so"

@@ -1,8 +1,9 @@
 """The program that runs a build backend in a container, and hearing from it that the backend lacks something."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
 
@@ -12,14 +13,23 @@ from gpukiln.guest import ask_and_build, container_paths
 from gpukiln.model import Cell
 
 _SOURCE = Path(ask_and_build.__file__)
-COMMAND = ["python", f"{container_paths.RUN}/{_SOURCE.name}"]  # takes the arguments of python -m build
+COMMAND = ["sh", container_paths.FRONTEND]  # takes the arguments of python -m build
 NO_INSTALLING = ["--no-isolation", "--skip-dependency-check"]
 
 
-def install(folder: Path, known: Iterable[str]) -> None:
+def install(cell: Cell, folder: Path, known: Iterable[str]) -> None:
     """Put it into the folder that is mounted at container_paths.RUN. `known` has the requirements that were locked."""
     files.write(folder / _SOURCE.name, _SOURCE.read_bytes())
+    files.write(folder / PurePosixPath(container_paths.FRONTEND).name, f'exec {shlex.join(_start(cell))} "$@"\n')
     files.write(folder / ask_and_build.KNOWN, "\n".join(str(Requirement(line)) for line in known))
+
+
+def _start(cell: Cell) -> list[str]:
+    """Only the backend needs the cell's own Python. Where that is emulated, a native one loads the frontend."""
+    script = f"{container_paths.RUN}/{_SOURCE.name}"
+    if cell.target.is_cross_built:
+        return [f"{container_paths.BASE}/bin/python", "-IS", script, ask_and_build.BORROW, container_paths.REQUIRES]
+    return ["python", script]
 
 
 @contextmanager

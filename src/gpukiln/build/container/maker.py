@@ -73,7 +73,7 @@ class ContainerMaker:
         for writable in (folder, objects, slots):
             writable.mkdir(parents=True, exist_ok=True)
         if "requires" in requests:
-            frontend.install(folder, job.project.build_requires + cell.package.build_requires)
+            frontend.install(cell, folder, job.project.build_requires + cell.package.build_requires)
 
         env = build_env.in_container(cell, self._matrix.source_date_epoch, self._compilers)
         if "cuda" in toolchain.folders:  # else it only repacks a wheel, and runs none of the project's scripts

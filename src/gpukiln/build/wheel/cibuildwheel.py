@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpukiln.build import preparation
-from gpukiln.build.container import full_disks, lifeline, no_container
+from gpukiln.build.container import frontend, full_disks, lifeline, no_container
 from gpukiln.build.container.cell_container import CellContainer
 from gpukiln.build.jobs import Job
 from gpukiln.build.tool_server import ToolServer, copy_drivers
@@ -64,6 +64,7 @@ def server(env: Mapping[str, str], folder: Path) -> ToolServer:
         "CIBW_CACHE_PATH": str(folder),
         "NO_COLOR": "1",
         "GPUKILN_MOUNTED_AT": container_paths.RUN,
+        "GPUKILN_FRONTEND": shlex.join(frontend.COMMAND),
         "GPUKILN_FIRST_PROCESS": shlex.join(lifeline.WITH_INPUT),
     }
     command = [sys.executable, "-P", "-u", "-m", "drivers.run_cibuildwheel"]

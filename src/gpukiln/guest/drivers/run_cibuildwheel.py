@@ -61,7 +61,7 @@ class Container(OCIContainer):
         """
         words = [os.fspath(arg) for arg in args]
         if words[:3] == ["python", "-m", "build"]:
-            words[1:3] = [f"{os.environ['GPUKILN_MOUNTED_AT']}/ask_and_build.py"]
+            words[:3] = shlex.split(os.environ["GPUKILN_FRONTEND"])
         print(f"    + {shlex.join(words)}")
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
         command = shlex.join(["env", *variables, *words]) + " </dev/null"
