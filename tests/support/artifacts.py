@@ -142,6 +142,7 @@ def _wheel(spec):
     headers += [f"Requires-Dist: {requirement}" for requirement in spec.requires]
     wheel += [f"Build: {spec.build_number}"] if spec.build_number else []
     members = spec.module | {f"{stem}.dist-info/METADATA": _lines(headers), f"{stem}.dist-info/WHEEL": _lines(wheel)}
+    members |= spec.module  # which may have its own of those two
     record = [f"{path},sha256={_record_hash(data)},{len(data)}" for path, data in members.items()]
     members[f"{stem}.dist-info/RECORD"] = _lines([*record, f"{stem}.dist-info/RECORD,,"])
     build = f"-{spec.build_number}" if spec.build_number else ""

@@ -8,6 +8,7 @@ import pytest
 
 from gpukiln.model import manifest
 from gpukiln.model.manifest import Finding
+from gpukiln.testing import pip_check
 from gpukiln.toolchain import conda_gaps
 from support import artifacts
 from support.indexes import add_wheel
@@ -175,6 +176,27 @@ def test_a_pytorch_that_pypi_has_only_for_another_cuda_comes_from_its_own_index(
     add_wheel(Path("www/whl/cu128"), "torch", "2.11.0+cu128")
     make(content={"demo.py": b"import torch\nassert torch.VERSION == '2.11.0+cu128'"}, requires=("torch==2.11.*",))
     assert verdict(box, *options)[0] == "passed"
+
+
+def test_a_wrong_tag_inside_a_dependency_is_let_pass(box, make, index):
+    sbsa = b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-manylinux2014_sbsa\n"
+    add_wheel(index, "sparse", "1.0", files={"sparse-1.0.dist-info/WHEEL": sbsa})
+    make(content={"demo.py": b"import sparse"}, requires=("sparse",))
+    assert verdict(box)[0] == "passed"
+    (log,) = Path().glob("**/logs/test-*.log")
+    assert "`sparse` was built for a different platform" in log.read_text()
+
+
+@pytest.mark.parametrize(
+    "complaints",
+    [
+        ["`my-demo` was built for a different platform"],
+        ["`sparse` was built for a different platform", "`sparse` requires `absent`, but it's not installed"],
+    ],
+)
+def test_no_other_complaint_is(complaints):
+    lines = [f"Found {len(complaints)} incompatibilities", *(f"The package {each}" for each in complaints)]
+    assert not pip_check.is_harmless("\n".join(lines), ["My_Demo"])
 
 
 def test_a_python_with_no_cuda_build_of_pytorch_in_the_channel_is_not_run(box, make):

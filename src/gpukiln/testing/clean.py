@@ -18,7 +18,7 @@ from gpukiln.dist import index, siblings
 from gpukiln.model import facts, manifest, torch_builds
 from gpukiln.model.machine import driver_meets
 from gpukiln.model.manifest import Artifact
-from gpukiln.testing import emulated, installed_files, low_disk, lowest, overwriting
+from gpukiln.testing import emulated, installed_files, low_disk, lowest, overwriting, pip_check
 from gpukiln.testing.bundle import Bundle
 from gpukiln.testing.environment import Environment
 from gpukiln.testing.work_items import WorkItem
@@ -100,8 +100,12 @@ class CleanInstaller:
         lines = self._wheel_lines(job, venv, log, self._cpu_torch(job))
         with self._installing:  # side by side, each uv would fetch and keep a PyTorch of its own
             self._uv(install, scratch, log, lines)
-        self._uv(["pip", "check", "--python", venv.python], scratch, log)
-        overwriting.refuse(venv.site, [member.name for member in job.members])
+        members = [member.name for member in job.members]
+        check: Arguments = ["pip", "check", "--python", venv.python]
+        checked = uv_runner.attempt(check, (), self.settings, env=self._uv_env(), cwd=scratch, log=log)
+        if checked.returncode and not pip_check.is_harmless(checked.output, members):
+            raise self._uv_error(checked.output.strip())
+        overwriting.refuse(venv.site, members)
 
     def _wheel_lines(self, job: WorkItem, venv: Environment, log: Path, cpu_torch: str | None = None) -> list[str]:
         """The requirements for uv: the members by file, so that no index can outbid them, and what the tests need."""
