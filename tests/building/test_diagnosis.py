@@ -170,6 +170,19 @@ def test_a_file_that_the_sdist_lacks_is_named(output, name):
     assert (fix.startswith(f"the sdist lacks {name}:"), fix.endswith("via_sdist: false")) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("before", "exception", "first_line"),
+    [
+        ("", "ValueError: no such mode", "ValueError: no such mode"),
+        ("sh: ./gen: Exec format error\n", PASSED_ON, "sh: ./gen: Exec format error"),
+    ],
+)
+def test_a_note_in_the_middle_of_a_traceback_changes_nothing(before, exception, first_line):
+    error = explain(before + traceback(exception, "== nvcc has compiled a.cu\n" + OF_POPEN * 9))
+    assert error.message == explain(before + traceback(exception, OF_POPEN * 9)).message
+    assert error.message.splitlines()[0] == first_line
+
+
 def test_a_file_of_the_project_is_not_taken_for_a_librarys(tmp_path, container):
     folder = tmp_path / "repo/python"
     for name in ("repo/src/k.h", "repo/python/ignored.h", "run/project/deep/own.h", "repo/.git/HEAD"):

@@ -13,6 +13,7 @@ from gpukiln.guest import container_paths
 _LINES_OF_AN_ERROR = 10
 _LAST_WORDS = 5  # lines
 _LONGEST_LINE = 400
+_OWN_NOTE = "== "  # gpukiln notes each compile in the log as it ends, which may be in the middle of a traceback
 _KILLED = 137  # the exit status after SIGKILL
 
 _COMPILERS = Pattern(
@@ -69,14 +70,15 @@ _PASSES_ON = re.compile(
     | collect2:\ error | compilation\ terminated
     | \*\*\*\ CMake\ \w+\ failed
     | (ERROR\ Backend\ subprocess|TIP\ |During\ handling|The\ above\ exception)
-    | ==[ ]
     """,
     re.VERBOSE,
 )
 _PROGRESS = re.compile(r"\* [A-Z]|(running|creating|copying|writing|reading|adding|building) |\[\d+/\d+\] |-- ")
 _CIBUILDWHEEL_RUNS = "\n    + "  # and the command
 _SETUPTOOLS_ERROR = re.compile(r"^error(?: in .* command)?: .*(?:\n  (?! *\+ ).*){0,8}", re.MULTILINE)
-_COMPLAINS = re.compile(r": (command )?not found$|: No such file or directory$|^fatal: |\*\*\* No |\bKilled\b")
+_COMPLAINS = re.compile(
+    r": ((command )?not found|No such file or directory|Exec format error)$|^fatal: |\*\*\* No |\bKilled\b"
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,8 @@ def find(error: CommandError, failures: Sequence[Failure]) -> FirstError:
         return FirstError(_shortened(found))
 
     ending = _of_the_failed_command(log_search.plain(error.output))
-    ending = "".join(f"{line}\n" for line in ending.splitlines() if not line or line not in of_trials)
+    lines = [line for line in ending.splitlines() if not line.startswith(_OWN_NOTE)]
+    ending = "".join(f"{line}\n" for line in lines if not line or line not in of_trials)
     if of_script := _error_of_script(ending):
         return of_script
     if ninja := _NINJA_FAILURE.search(ending):
