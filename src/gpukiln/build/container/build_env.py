@@ -72,6 +72,8 @@ def write_files(cell: Cell, folder: Path) -> None:
     files.write(folder / SETUPTOOLS_CONFIG, config)
 
     shell_scripts.write_program(folder / _SHIMS / "sccache", shell_scripts.text("no_sccache.sh"))
+    if not cell.target.is_cross_built:  # so that one script serves both platforms
+        shell_scripts.write_program(folder / _SHIMS / emulation.PROGRAM, '#!/bin/sh\nexec "$@"\n')
 
     # The wheels that a build imports expect the host to have this library.
     libstdcxx = folder / _LIBRARIES / "libstdc++.so.6"
