@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks import own_time
 from benchmarks.matrix import workload
+from gpukiln.build.costs import record
 from gpukiln.cli.terminal import Terminal
 from gpukiln.core import files, process
 from gpukiln.core.settings import Settings
@@ -70,11 +71,18 @@ def write_project(folder: Path) -> Path:
     return folder / "matrix.yaml"
 
 
+def copy_times(source: Path, target: Path) -> None:
+    """Copy a cache's records of each source's compile time, and none of its objects."""
+    for path in source.glob(f"**/{record.FOLDER}/*.json"):
+        files.copy(path, target / path.relative_to(source))
+
+
 def build(folder: Path, given: list[str], settings: Settings, terminal: Terminal, out: str, *options: str) -> Run:
     command = [sys.executable, "-m", "gpukiln", "build", "--json", f"--out={folder / out}", *given, *options]
     env = {**settings.environ, "GPUKILN_CACHE": str(folder / "cache")}
-    done, cpu = own_time.of(partial(process.run, command, env=env))
     files.remove(folder / "cache")
+    copy_times(folder / "times", folder / "cache")
+    done, cpu = own_time.of(partial(process.run, command, env=env))
     cells = json.loads(done.stdout)["cells"]
     terminal.note(f"{out}: {cpu:.1f} s")
     device_compiles = sum(cell["compiles"]["device_compiles"] for cell in cells)
@@ -99,6 +107,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="nox -s bench -- shards", description=__doc__)
     parser.add_argument("-f", "--file", type=Path, help="another matrix; selectors may follow")
     parser.add_argument("--shards", type=int, default=8, metavar="N", help="(default: 8)")
+    parser.add_argument("--timed", action="store_true", help="deal the sources by their times on the one machine")
     args, selectors = parser.parse_known_args()
     settings, terminal = workload.front()
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
@@ -107,6 +116,8 @@ def main() -> int:
         run = partial(build, folder, [f"--file={matrix}", "--format=wheel", *selectors], settings, terminal)
         run("untimed", _NO_SOURCE)
         alone = run("one-machine")
+        if args.timed:
+            copy_times(folder / "cache", folder / "times")
         numbers = range(1, args.shards + 1)
         shards = [run(f"shards/{number}", f"--shard={number}/{args.shards}") for number in numbers]
         last = run("last-job", f"--objects={folder}/shards")
