@@ -19,6 +19,10 @@ _NEW_MOUNT_NAMESPACE = 0x20000
 def launcher(number, *needed):
     """The start of a command that then runs with this user and group id, and can reach the `needed` folders."""
     folders = [*needed, sys.prefix, sys.base_prefix, Path(__file__).parents[2]]
+    python = Path(sys.executable)
+    while python.is_symlink():  # each link on the way to the real one may lie elsewhere
+        python = python.parent / python.readlink()
+        folders.append(python.parent)
     return [sys.executable, "-I", __file__, str(number), os.pathsep.join(map(str, folders))]
 
 
