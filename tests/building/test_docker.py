@@ -126,7 +126,8 @@ def users(daemon, with_podman, settings):
         copy = with_podman[0].copy(folder, cache=False)
         output("chown", "-hR", f"{USER}:{USER}", folder)
         env = {"HOME": name, "GPUKILN_HOME": str(home), "CONDA_CHANNEL_ALIAS": "http://127.0.0.1:1", **daemon.env}
-        launcher = ordinary_user.launcher(USER, settings.home, folder)
+        socket = Path(daemon.env["DOCKER_HOST"].removeprefix("unix://"))
+        launcher = ordinary_user.launcher(USER, settings.home, folder, socket.parent)
         yield DockerProject(copy.root, copy.cache, env, tuple(launcher))
 
 
